@@ -1,0 +1,48 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The Debian root that holds the toolchain and QEMU, and that the guests boot from.
+
+SUITE=trixie
+
+root_packages() {
+	sed -e '/^#/d' -e '/^$/d' "$PROJECT/scripts/lab.d/packages" | paste -sd,
+}
+
+# Going through tar leaves every file to the calling user, who need not be root.
+fill_root() {
+	mmdebstrap --variant=apt --include="$(root_packages)" \
+		--dpkgopt='path-exclude=/usr/share/doc/*' \
+		--dpkgopt='path-exclude=/usr/share/man/*' \
+		--dpkgopt='path-exclude=/usr/share/locale/*' \
+		--verbose "$SUITE" - |
+		tar -xp --no-same-owner --exclude='./dev/*' -C "$CACHE/$1"
+	mkdir -p "$CACHE/$1"/lab/{cache,src,script}
+	sed -n "1s/ $SUITE / $SUITE-backports /p" "$CACHE/$1/etc/apt/sources.list" \
+		>"$CACHE/$1/etc/apt/sources.list.d/backports.list"
+}
+
+install_mmdebstrap() {
+	local sudo=()
+	((EUID == 0)) || sudo=(sudo)
+	say "installing mmdebstrap with apt-get; the lab adds nothing else to this host"
+	"${sudo[@]}" apt-get -qq update
+	"${sudo[@]}" apt-get -qq install mmdebstrap >/dev/null
+}
+
+# Sets ROOT.
+need_root() {
+	ROOT=root-$({ echo "$SUITE"; root_packages; declare -f fill_root; } | digest)
+	[[ -e $CACHE/$ROOT.done ]] || command -v mmdebstrap >/dev/null || install_mmdebstrap
+	cached "$ROOT" "making a Debian $SUITE root with the toolchain and QEMU (about 3 minutes)" \
+		fill_root
+}
+
+# in_root COMMAND...: runs COMMAND in the root, which sees the project at /lab/src, the cache at
+# /lab/cache and, if it is set, the folder SCRIPT_DIR at /lab/script.
+in_root() {
+	local user=()
+	((EUID == 0)) || user=(--map-root-user)
+	unshare "${user[@]}" --mount "$PROJECT/scripts/lab.d/enter" \
+		"$CACHE/$ROOT" "$CACHE" "$PROJECT" "${SCRIPT_DIR:-}" "$@"
+}
