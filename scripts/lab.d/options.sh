@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The command line of scripts/lab.
+
+usage() {
+	cat <<-END
+		Usage: scripts/lab run [options] SCRIPT   run SCRIPT with bash as root in the client guest
+		       scripts/lab shell [options]        open a shell there
+
+		  --client rust|c        the NFS/RDMA client that is loaded (rust)
+		  --kernel stock|debug   Debian's kernel, or one with KASAN and lockdep (stock)
+		  --provider rxe|siw     soft RoCE, or soft iWARP on the debug kernel (rxe)
+		  --cpus N               the client's CPUs, 1 to 8 (2)
+		  --links N              links between the guests, 1 or 2 (1)
+		  --icount               one client CPU, whose clock counts instructions
+		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
+		  --server-script FILE   run FILE with bash as root in the server, before SCRIPT
+	END
+}
+
+refuse() {
+	say "$@"
+	say "see scripts/lab --help"
+	exit 2
+}
+
+# accept OPTION PATTERN WANTED [VALUE]: records VALUE if all of it matches PATTERN.
+accept() {
+	[[ ${4:-} =~ ^($2)$ ]] || refuse "$1 takes $3, not '${4:-}'"
+	OPTION[${1#--}]=$4
+}
+
+# accept_file KEY [PATH]
+accept_file() {
+	[[ -f ${2:-} && -r $2 ]] || refuse "the $1 '${2:-}' is not a readable file"
+	OPTION[$1]=$(realpath -- "$2")
+}
+
+# Fills in what depends on other options, and refuses what cannot work together.
+settle_options() {
+	if [[ ${OPTION[mode]} == run ]]; then
+		[[ ${OPTION[script]} ]] || refuse "run needs a SCRIPT"
+		: "${OPTION[timeout]:=3600}"
+	else
+		[[ -z ${OPTION[script]} ]] || refuse "shell takes no SCRIPT"
+		: "${OPTION[timeout]:=86400}"
+	fi
+	if [[ ${OPTION[provider]} == siw ]]; then
+		[[ ${OPTION[kernel]:=debug} == debug ]] ||
+			refuse "--provider siw needs --kernel debug: Debian's kernel has no siw"
+	fi
+	if [[ ${OPTION[icount]} ]]; then
+		((${OPTION[cpus]:=1} == 1)) || refuse "--icount counts the instructions of one CPU only"
+	fi
+	: "${OPTION[kernel]:=stock}" "${OPTION[cpus]:=2}"
+}
+
+# Sets the array OPTION.
+parse_options() {
+	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [script]=""
+		[server-script]="")
+	case ${1:-} in
+	run | shell) OPTION[mode]=$1 ;;
+	-h | --help) usage && exit ;;
+	*) refuse "the command is run or shell, not '${1:-}'" ;;
+	esac
+	shift
+
+	while (($#)); do
+		[[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
+		case $1 in
+		--client) accept "$1" 'rust|c' "rust or c" "${2:-}" && shift ;;
+		--kernel) accept "$1" 'stock|debug' "stock or debug" "${2:-}" && shift ;;
+		--provider) accept "$1" 'rxe|siw' "rxe or siw" "${2:-}" && shift ;;
+		--cpus) accept "$1" '[1-8]' "a number from 1 to 8" "${2:-}" && shift ;;
+		--links) accept "$1" '[12]' "1 or 2" "${2:-}" && shift ;;
+		--timeout) accept "$1" '[1-9][0-9]{0,8}' "a positive number of seconds" "${2:-}" && shift ;;
+		--server-script) accept_file server-script "${2:-}" && shift ;;
+		--icount) OPTION[icount]=yes ;;
+		-h | --help) usage && exit ;;
+		-*) refuse "unknown option $1" ;;
+		*)
+			[[ -z ${OPTION[script]} ]] || refuse "only one SCRIPT can run; '$1' is a second"
+			accept_file script "$1"
+			;;
+		esac
+		shift
+	done
+	settle_options
+}

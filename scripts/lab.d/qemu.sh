@@ -1,0 +1,66 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The guests' virtual hardware. Sourced by boot, after the run's settings.
+
+# share TAG FOLDER [OPTION]: offers FOLDER to the guest over 9p.
+share() {
+	QEMU+=(-fsdev "local,id=$1,path=$2,security_model=none,multidevs=remap${3:+,$3}"
+		-device "virtio-9p-pci,fsdev=$1,mount_tag=$1")
+}
+
+add_cpus() {
+	local cpus=1
+	[[ $1 == server ]] || cpus=$CPUS
+	if [[ $1 == client && $ICOUNT ]]; then
+		QEMU+=(-icount shift=0)
+	elif [[ -w /dev/kvm ]] && grep -qwE 'svm|vmx' /proc/cpuinfo; then
+		# Without these flags /dev/kvm may open, and the guest then hangs.
+		QEMU+=(-accel kvm)
+	fi
+	QEMU+=(-accel tcg -cpu max -smp "$cpus")
+}
+
+# The server listens and the client connects. Nothing leads anywhere else.
+add_sockets() {
+	local listen=off host=2 nic=virtio-net-pci link
+	[[ $1 == client ]] || listen=on host=1
+	# rxe frees virtio-net's buffers with interrupts off, which turns lockdep off.
+	[[ $2 == stock-* ]] || nic=e1000
+
+	QEMU+=(-chardev "socket,id=bell,path=/tmp/bell,server=$listen" -serial chardev:bell)
+	[[ $listen == off ]] || QEMU[-3]+=,wait=off
+	for ((link = 1; link <= LINKS; link++)); do
+		QEMU+=(-netdev "stream,id=link$link,server=$listen,addr.type=unix,addr.path=/tmp/link$link"
+			-device "$nic,netdev=link$link,mac=52:54:00:00:0$link:0$host,romfile=")
+	done
+}
+
+# start_guest client|server KERNEL: records the guest's process in the array GUEST.
+start_guest() {
+	local role=$1 kernel=/lab/cache/$2 input
+	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
+	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${2%%-*}"
+	[[ $role == client ]] || append+=" mitigations=off"
+
+	scripts/lab.d/initramfs "$kernel" "$RUN/guest/mount-root" >"/tmp/$role.cpio"
+	QEMU=(qemu-system-x86_64 -m 2048 -nodefaults -display none -no-reboot
+		-kernel "$kernel/vmlinuz" -initrd "/tmp/$role.cpio" -append "$append"
+		-serial "file:$RUN/$role.log")
+	add_cpus "$role"
+	add_sockets "$role" "$2"
+	share root "/lab/cache/$ROOT" readonly=on
+	share modules "$kernel/lib/modules" readonly=on
+	share src /lab/src readonly=on
+	share script /lab/script readonly=on
+	share server-script /tmp/server-script readonly=on
+	share run "$RUN"
+
+	exec {input}</dev/null
+	if [[ $role == client && $MODE == shell ]]; then
+		QEMU+=(-chardev "stdio,id=shell,signal=off" -serial chardev:shell)
+		input=0
+	fi
+	setpriv --pdeathsig KILL "${QEMU[@]}" <&"$input" 2>"$RUN/$role.qemu.log" &
+	GUEST["$role"]=$!
+}

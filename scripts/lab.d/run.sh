@@ -1,0 +1,67 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# One run of the lab, seen from the host. Its folder, RUN, is /lab/run in both guests.
+
+# How the kernel's complaints begin. Nearly all come with a call trace as well.
+COMPLAINTS='\] +(WARNING:|BUG:|kernel BUG|Oops|Kernel panic|UBSAN:|INFO: task |rcu: INFO:|Call Trace:)'
+
+# setting NAME VALUE: passes a variable to the boot script and the guests.
+setting() {
+	printf '%s=%q\n' "$1" "$2" >>"$RUN/settings"
+}
+
+# Builds what is stale, and sets RUN.
+prepare_run() {
+	local server_kernel=stock name
+	[[ ${OPTION[provider]} == rxe ]] || server_kernel=debug
+
+	mkdir -p "$CACHE/runs"
+	find "$CACHE/runs" -mindepth 1 -maxdepth 1 -mtime +2 -exec rm -rf {} +
+	RUN=$(mktemp -d "$CACHE/runs/$(date +%m%d-%H%M%S)-XXX")
+	mkdir "$RUN"/{out,calls,decode}
+	: >"$RUN/output"
+
+	need_kernel "$server_kernel"
+	setting SERVER_KERNEL "$KERNEL"
+	need_kernel "${OPTION[kernel]}"
+	setting CLIENT_KERNEL "$KERNEL"
+	[[ ${OPTION[client]} == c ]] || build_module "$RUN"
+
+	# A copy, so that editing the lab does not disturb a run.
+	cp -r "$PROJECT/scripts/lab.d/guest" "$RUN/"
+	for name in mode client provider cpus links icount timeout; do
+		setting "${name^^}" "${OPTION[$name]}"
+	done
+	setting ROOT "$ROOT"
+	setting SCRIPT "${OPTION[script]##*/}"
+	setting SERVER_SCRIPT "${OPTION[server-script]##*/}"
+}
+
+# The scripts' folders reach QEMU as mounts, so it never has to parse their paths.
+boot_guests() {
+	say "booting the guests: ${OPTION[client]} client, ${OPTION[kernel]} kernel, ${OPTION[provider]}"
+	SCRIPT_DIR=${OPTION[script]:+$(dirname "${OPTION[script]}")} \
+		SERVER_SCRIPT_DIR=${OPTION[server-script]:+$(dirname "${OPTION[server-script]}")} \
+		in_root setpriv --pdeathsig TERM scripts/lab.d/boot "/lab/cache/runs/${RUN##*/}" ||
+		echo "the run did not finish" >>"$RUN/faults"
+}
+
+# Exits with the script's status, unless the run itself went wrong.
+judge_run() {
+	local guest line status=0
+	for guest in client server; do
+		if line=$(grep -saE -m 1 "$COMPLAINTS" "$RUN/$guest.log"); then
+			echo "the $guest's kernel complained: ${line%$'\r'}" >>"$RUN/faults"
+		fi
+	done
+	[[ ! -s $RUN/status ]] || status=$(<"$RUN/status")
+	if [[ -s $RUN/faults ]]; then
+		sed 's/^/lab: /' "$RUN/faults" >&2
+		status=125
+		[[ ! -e $RUN/timed-out ]] || status=124
+	fi
+	((status == 0)) || say "console logs: $RUN/client.log $RUN/server.log"
+	rmdir "$RUN/out" 2>/dev/null || say "files left in \$OUT: $RUN/out"
+	exit "$status"
+}
