@@ -10,15 +10,15 @@ share() {
 }
 
 add_cpus() {
-	local cpus=1
-	[[ $1 == server ]] || cpus=$CPUS
+	local count=1
+	[[ $1 == server ]] || count=$CPUS
 	if [[ $1 == client && $ICOUNT ]]; then
 		QEMU+=(-icount shift=0)
 	elif [[ -w /dev/kvm ]] && grep -qwE 'svm|vmx' /proc/cpuinfo; then
 		# Without these flags /dev/kvm may open, and the guest then hangs.
 		QEMU+=(-accel kvm)
 	fi
-	QEMU+=(-accel tcg -cpu max -smp "$cpus")
+	QEMU+=(-accel tcg -cpu max -smp "$count")
 }
 
 # The server listens and the client connects. Nothing leads anywhere else.
@@ -28,15 +28,15 @@ add_sockets() {
 	# rxe frees virtio-net's buffers with interrupts off, which turns lockdep off.
 	[[ $2 == stock-* ]] || nic=e1000
 
-	QEMU+=(-chardev "socket,id=bell,path=/tmp/bell,server=$listen" -serial chardev:bell)
-	[[ $listen == off ]] || QEMU[-3]+=,wait=off
+	QEMU+=(-chardev "socket,id=bell,path=/tmp/bell,server=${listen/on/on,wait=off}"
+		-serial chardev:bell)
 	for ((link = 1; link <= LINKS; link++)); do
 		QEMU+=(-netdev "stream,id=link$link,server=$listen,addr.type=unix,addr.path=/tmp/link$link"
 			-device "$nic,netdev=link$link,mac=52:54:00:00:0$link:0$host,romfile=")
 	done
 }
 
-# start_guest client|server KERNEL: records the guest's process in the array GUEST.
+# start_guest client|server KERNEL: starts QEMU in the background.
 start_guest() {
 	local role=$1 kernel=/lab/cache/$2 input
 	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
@@ -62,5 +62,4 @@ start_guest() {
 		input=0
 	fi
 	setpriv --pdeathsig KILL "${QEMU[@]}" <&"$input" 2>"$RUN/$role.qemu.log" &
-	GUEST["$role"]=$!
 }

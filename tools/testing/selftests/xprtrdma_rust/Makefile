@@ -1,0 +1,28 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# These tests need the lab's two guests: run them with "make check" at the top of the project.
+# scripts/check reads the TEST_PROGS lines, one test on each.
+
+TEST_PROGS += kunit.sh
+TEST_PROGS += mount.sh
+TEST_PROGS += io.sh
+TEST_PROGS += padding.sh
+TEST_PROGS += directories.sh
+TEST_PROGS += symlinks.sh
+TEST_PROGS += long_calls.sh
+TEST_PROGS += delegations.sh
+TEST_PROGS += pool_slack.sh
+TEST_PROGS += credits.sh
+TEST_PROGS += max_payload.sh
+TEST_PROGS += inline_thresholds.sh
+TEST_PROGS += first_credit.sh
+TEST_PROGS += disconnects.sh
+TEST_PROGS += signals.sh
+TEST_PROGS += restart.sh
+TEST_PROGS += idle.sh
+TEST_PROGS += module.sh
+
+TEST_FILES := lib.sh lib settings
+
+# Present when this folder lies in a kernel tree.
+-include ../lib.mk

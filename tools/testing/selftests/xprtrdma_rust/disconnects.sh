@@ -1,0 +1,24 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Calls that a lost connection cut off are sent again, and no data goes wrong.
+source "$(dirname "$0")/lib.sh"
+
+DISCONNECTS=5
+
+under_load() {
+	allow_disconnects
+	nfs_mount "$1"
+	start_verified_load "$DIR"
+	await_progress
+	for _ in $(seq "$DISCONNECTS"); do
+		inject_disconnect
+		await_progress
+	done
+	stop_fio
+	expect "connections" "$(counter connects)" -eq $((DISCONNECTS + 1))
+	nfs_unmount reconnected
+}
+
+for_versions "injected disconnects under load" under_load
+run_cases

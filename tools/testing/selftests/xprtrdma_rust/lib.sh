@@ -1,0 +1,11 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What every test sources. Documentation/lab.rst shows how to write one.
+
+LIB=$(dirname "${BASH_SOURCE[0]}")/lib
+source "$LIB/cases.sh"
+source "$LIB/mounts.sh"
+source "$LIB/data.sh"
+source "$LIB/faults.sh"
+source "$LIB/capture.sh"

@@ -1,0 +1,128 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Test cases, their assertions and their KTAP report.
+
+KSFT_FAIL=1
+KSFT_SKIP=4
+CASES=()
+
+# add_case NAME FUNCTION [ARGUMENT...]
+add_case() {
+	CASES+=("${*@Q}")
+}
+
+# for_versions NAME FUNCTION [ARGUMENT...]: adds a case for each NFS version in VERSIONS, by
+# default all. The version is FUNCTION's first argument.
+for_versions() {
+	local version
+	for version in ${VERSIONS:-3 4.0 4.1 4.2}; do
+		add_case "$1, NFS $version" "$2" "$version" "${@:3}"
+	done
+}
+
+fail() {
+	echo "$*" >&2
+	exit "$KSFT_FAIL"
+}
+
+skip() {
+	echo "$*" >"$SCRATCH/.skipped"
+	exit "$KSFT_SKIP"
+}
+
+# expect WHAT ACTUAL OPERATOR WANTED: compares with an operator of test(1).
+expect() {
+	: >"$SCRATCH/.asserted"
+	test "$2" "$3" "$4" || fail "$1: got '$2', expected $3 '$4'"
+}
+
+# pause SECONDS: sleeps without starting a process, which is slow under emulation.
+pause() {
+	read -r -t "$1" -u "$NEVER" || true
+}
+
+# wait_until SECONDS WHAT COMMAND...
+wait_until() {
+	local deadline=$((SECONDS + $1))
+	until "${@:3}"; do
+		((SECONDS < deadline)) || fail "waited $1 s in vain for $2"
+		pause 0.05
+	done
+}
+
+# defer COMMAND...: runs COMMAND when the case ends, however it ends; the newest first.
+defer() {
+	DEFERRED=("${*@Q}" "${DEFERRED[@]}")
+}
+
+# set_value FILE VALUE: writes to a file of /proc or /sys, for this case only.
+set_value() {
+	defer write_value "$1" "$(<"$1")"
+	write_value "$1" "$2"
+}
+
+write_value() {
+	echo "$2" >"$1"
+}
+
+end_case() {
+	local status=$? job command
+	trap - ERR
+	set +e
+	for job in $(jobs -pr); do
+		kill -KILL "$job"
+	done
+	for command in "${DEFERRED[@]}"; do
+		eval "$command" || status=$KSFT_FAIL
+	done
+	exit "$status"
+}
+
+# Any command that fails ends the case. That would not hold if the caller tested our status.
+run_case() (
+	DEFERRED=()
+	set -eEuo pipefail
+	shopt -s inherit_errexit nullglob
+	trap 'echo "${BASH_SOURCE[0]##*/}:$LINENO: status $? from: $BASH_COMMAND" >&2' ERR
+	trap end_case EXIT
+	"$@"
+	[[ -e $SCRATCH/.asserted ]] || fail "the case asserted nothing"
+)
+
+as_diagnostics() {
+	local line
+	while IFS= read -r line || [[ $line ]]; do
+		echo "# $line"
+	done
+}
+
+# Runs the cases, each with an empty folder SCRATCH. Its status is the test's, so it comes last.
+run_cases() {
+	local number=0 failed=0 skipped=0 entry words=() name start status
+	exec {NEVER}<> <(:)
+	echo "KTAP version 1"
+	echo "1..${#CASES[@]}"
+	for entry in "${CASES[@]}"; do
+		eval "words=($entry)"
+		name=${words[0]}
+		number=$((number + 1)) start=$SECONDS
+		SCRATCH=$(mktemp -d)
+		echo "selftest ${0##*/}: $name" >/dev/kmsg
+		run_case "${words[@]:1}" 2>&1 | as_diagnostics
+		status=${PIPESTATUS[0]}
+		if ((status == 0)); then
+			echo "ok $number $name # $((SECONDS - start)) s"
+		elif ((status == KSFT_SKIP)) && [[ -e $SCRATCH/.skipped ]]; then
+			echo "ok $number $name # SKIP $(<"$SCRATCH/.skipped")"
+			skipped=$((skipped + 1))
+		else
+			echo "not ok $number $name"
+			failed=$((failed + 1))
+		fi
+		rm -rf "$SCRATCH"
+	done
+	on_server "rm -rf $EXPORT/*"
+	((failed == 0)) || return "$KSFT_FAIL"
+	((skipped < number)) || return "$KSFT_SKIP"
+}

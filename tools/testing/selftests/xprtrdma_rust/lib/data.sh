@@ -1,0 +1,99 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Moving data over the mount, and checking it against the server's own view.
+
+# server_file NAME BYTES: makes a file of random bytes in the server, and prints its checksum.
+server_file() {
+	on_server "head -c $2 /dev/urandom | tee $REMOTE/$1 | cksum"
+}
+
+# copy_in_pieces FROM TO SIZE...: one direct read and one direct write of each SIZE. The buffers
+# do not start on a page boundary.
+copy_in_pieces() {
+	python3 -S -c 'import os, sys
+source = os.open(sys.argv[1], os.O_RDONLY | os.O_DIRECT)
+target = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
+for size in sys.argv[3:]: os.write(target, os.read(source, int(size)))' "$@"
+}
+
+total() {
+	local IFS=+
+	echo $(($*))
+}
+
+# verified_writes SIZE...: one write of each SIZE, checked by the server.
+verified_writes() {
+	local name=written-$SRANDOM
+	head -c "$(total "$@")" /dev/urandom >"$SCRATCH/$name"
+	copy_in_pieces "$SCRATCH/$name" "$DIR/$name" "$@"
+	expect "checksum of what was written" "$(on_server "cksum <$REMOTE/$name")" = \
+		"$(cksum <"$SCRATCH/$name")"
+}
+
+# verified_reads SIZE...: one read of each SIZE, from a file that the server made.
+verified_reads() {
+	local name=read-$SRANDOM sum
+	sum=$(server_file "$name" "$(total "$@")")
+	copy_in_pieces "$DIR/$name" "$SCRATCH/$name" "$@"
+	expect "checksum of what was read" "$(cksum <"$SCRATCH/$name")" = "$sum"
+}
+
+# Inline and in chunks, in both directions.
+verified_io() {
+	verified_writes 100 70001
+	verified_reads 100 70001
+}
+
+FIO=(fio --thread --eta=never --fallocate=none --clocksource=clock_gettime --disk_util=0
+	--verify_fatal=1 --verify_state_save=0 --output-format=terse --output=/dev/null)
+
+# run_fio OPTION...: runs fio in DIR. It fails if an I/O or a verification does. A job that fio
+# refuses shows only in what it prints.
+run_fio() {
+	local complaints
+	complaints=$("${FIO[@]}" --directory="$DIR" "$@" 2>&1) || fail "fio failed: $complaints"
+	expect "fio's complaints" "$complaints" = ""
+}
+
+# start_fio OPTION...: keeps fio's jobs going in the background until stop_fio.
+start_fio() {
+	"${FIO[@]}" --aux-path="$SCRATCH" --trigger-file=stop --time_based --runtime=1000 "$@" \
+		2>"$SCRATCH/fio" &
+	FIO_JOB=$!
+}
+
+stop_fio() {
+	local status=0
+	kill -0 "$FIO_JOB" || fail "fio ended early: $(<"$SCRATCH/fio")"
+	: >"$SCRATCH/stop"
+	wait "$FIO_JOB" || status=$?
+	expect "fio's complaints" "$(<"$SCRATCH/fio")" = ""
+	expect "fio's exit status" "$status" -eq 0
+}
+
+# start_verified_load FOLDER...: in each FOLDER, keeps writing, reading back and verifying blocks
+# that go inline, in one page and in many.
+start_verified_load() {
+	local folder size jobs=()
+	for folder; do
+		for size in 1500 4099 262144; do
+			jobs+=(--name="$size" --filename="$folder/$size" --bs="$size" --size=$((size * 128)))
+		done
+	done
+	start_fio --ioengine=libaio --direct=1 --iodepth=2 --rw=write --verify=crc32c \
+		--verify_backlog=4 --create_on_open=1 "${jobs[@]}"
+}
+
+# Waits until the load has both written and read more on this mount.
+await_progress() {
+	local reads writes
+	reads=$(operations READ) writes=$(operations WRITE)
+	wait_until 120 "I/O to go on" operations_exceed WRITE $((writes + 12))
+	wait_until 120 "I/O to go on" operations_exceed READ $((reads + 12))
+}
+
+# operations_exceed NAME VALUE
+operations_exceed() {
+	(($(operations "$1") > $2))
+}

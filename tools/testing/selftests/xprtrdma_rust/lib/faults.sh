@@ -1,0 +1,34 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Making the link slow and the connection fail.
+
+FAIL_SUNRPC=/sys/kernel/debug/fail_sunrpc
+
+# delay_server MILLISECONDS: holds back all that the server sends, so that calls stay in flight.
+delay_server() {
+	on_server "tc qdisc add dev eth0 root netem delay $1ms limit 100000"
+	DELAYED=yes
+	defer stop_delay
+}
+
+stop_delay() {
+	[[ $DELAYED ]] || return 0
+	DELAYED=
+	on_server "tc qdisc del dev eth0 root"
+}
+
+# Prepares fail_sunrpc for inject_disconnect.
+allow_disconnects() {
+	set_value "$FAIL_SUNRPC/times" 0
+	set_value "$FAIL_SUNRPC/verbose" 0
+	set_value "$FAIL_SUNRPC/probability" 100
+}
+
+# Drops the connection at the next call, and waits for a new one. Something must be calling.
+inject_disconnect() {
+	local connects
+	connects=$(counter connects)
+	write_value "$FAIL_SUNRPC/times" 1
+	wait_until 60 "a new connection" counter_exceeds connects "$connects"
+}

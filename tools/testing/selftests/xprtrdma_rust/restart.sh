@@ -1,0 +1,31 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# nfsd restarts under load. All versions share one restart, as each costs a grace period.
+source "$(dirname "$0")/lib.sh"
+
+restart_under_load() {
+	local version mounts=() folders=()
+	for version in 3 4.0 4.1 4.2; do
+		nfs_mount "$version"
+		mounts+=("$MNT") folders+=("$DIR")
+	done
+	start_verified_load "${folders[@]}"
+	for MNT in "${mounts[@]}"; do
+		await_progress
+	done
+
+	# The pause has the clients find nobody listening.
+	on_server "rpc.nfsd 0 && sleep 2 && nfsd_start"
+	for MNT in "${mounts[@]}"; do
+		wait_until 120 "$MNT to reconnect" counter_exceeds connects 1
+		await_progress
+	done
+	stop_fio
+	for MNT in "${mounts[@]}"; do
+		nfs_unmount reconnected
+	done
+}
+
+add_case "nfsd restarts under load, NFS 3 to 4.2" restart_under_load
+run_cases

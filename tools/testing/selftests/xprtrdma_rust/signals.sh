@@ -1,0 +1,41 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# SIGKILL while the server holds a call's chunks. A killed READDIR is abandoned at once, so its
+# pages must be fenced; a killed READ or WRITE goes on without its process.
+source "$(dirname "$0")/lib.sh"
+
+# kill_in_flight COUNTER COMMAND...: kills COMMAND as soon as it has offered a chunk.
+kill_in_flight() {
+	local offered job status=0
+	offered=$(counter "$1")
+	"${@:2}" >/dev/null &
+	job=$!
+	wait_until 60 "$2 to offer a chunk" counter_exceeds "$1" "$offered"
+	kill -KILL "$job"
+	wait "$job" 2>/dev/null || status=$?
+	expect "exit status of $2" "$status" -eq 137
+}
+
+killed() {
+	local round
+	nfs_mount "$1"
+	on_server "cd $REMOTE && head -c 8M /dev/urandom >source && mkdir 1 2 3 &&
+		touch {1,2,3}/entry-{1..300} target"
+	delay_server 200
+	for round in 1 2 3; do
+		kill_in_flight reply_segments ls -f "$DIR/$round"
+	done
+	kill_in_flight write_segments dd if="$DIR/source" iflag=direct bs=128k
+	kill_in_flight read_segments dd if=/dev/zero of="$DIR/target" oflag=direct conv=nocreat bs=128k
+	stop_delay
+
+	verified_io
+	expect "entries" "$(find "$DIR"/{1,2,3} -mindepth 1 | wc -l)" -eq 900
+	expect "calls that were abandoned" $(($(counter sends) - $(counter receives))) -gt 0
+	# The server's write to fenced pages ends the connection.
+	nfs_unmount reconnected
+}
+
+for_versions "SIGKILL during I/O" killed
+run_cases
