@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Out-of-line forms of the static inlines and macros that the abstractions use.
+ * The bindings drop the rust_ext_ prefix.
+ */
+
+#include "ib.c"
+#include "kernel.c"
+#include "sunrpc.c"

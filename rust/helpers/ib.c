@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <rdma/ib_verbs.h>
+#include <rdma/rdma_cm.h>
+
+struct rdma_cm_id *rust_ext_rdma_create_id(struct net *net,
+					   rdma_cm_event_handler handler,
+					   void *context)
+{
+	return rdma_create_id(net, handler, context, RDMA_PS_TCP, IB_QPT_RC);
+}
+
+struct ib_pd *rust_ext_ib_alloc_pd(struct ib_device *dev, unsigned int flags)
+{
+	return ib_alloc_pd(dev, flags);
+}
+
+void rust_ext_ib_dealloc_pd(struct ib_pd *pd)
+{
+	ib_dealloc_pd(pd);
+}
+
+struct ib_cq *rust_ext_ib_alloc_cq_any(struct ib_device *dev, void *context,
+				       int entries, enum ib_poll_context poll)
+{
+	return ib_alloc_cq_any(dev, context, entries, poll);
+}
+
+int rust_ext_ib_dereg_mr(struct ib_mr *mr)
+{
+	return ib_dereg_mr(mr);
+}
+
+void rust_ext_ib_update_fast_reg_key(struct ib_mr *mr, u8 key)
+{
+	ib_update_fast_reg_key(mr, key);
+}
+
+int rust_ext_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
+{
+	return ib_post_send(qp, wr, NULL);
+}
+
+int rust_ext_ib_post_recv(struct ib_qp *qp, const struct ib_recv_wr *wr)
+{
+	return ib_post_recv(qp, wr, NULL);
+}
+
+u64 rust_ext_ib_dma_map_single(struct ib_device *dev, void *data, size_t len,
+			       enum dma_data_direction dir)
+{
+	return ib_dma_map_single(dev, data, len, dir);
+}
+
+int rust_ext_ib_dma_mapping_error(struct ib_device *dev, u64 addr)
+{
+	return ib_dma_mapping_error(dev, addr);
+}
+
+void rust_ext_ib_dma_unmap_single(struct ib_device *dev, u64 addr, size_t len,
+				  enum dma_data_direction dir)
+{
+	ib_dma_unmap_single(dev, addr, len, dir);
+}
+
+void rust_ext_ib_dma_sync_single_for_cpu(struct ib_device *dev, u64 addr,
+					 size_t len,
+					 enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_cpu(dev, addr, len, dir);
+}
+
+void rust_ext_ib_dma_sync_single_for_device(struct ib_device *dev, u64 addr,
+					    size_t len,
+					    enum dma_data_direction dir)
+{
+	ib_dma_sync_single_for_device(dev, addr, len, dir);
+}
+
+int rust_ext_ib_dma_map_sg(struct ib_device *dev, struct scatterlist *sg,
+			   int entries, enum dma_data_direction dir)
+{
+	return ib_dma_map_sg(dev, sg, entries, dir);
+}
+
+void rust_ext_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg,
+			      int entries, enum dma_data_direction dir)
+{
+	ib_dma_unmap_sg(dev, sg, entries, dir);
+}

@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/bit_spinlock.h>
+#include <linux/highmem.h>
+#include <linux/module.h>
+#include <linux/ratelimit.h>
+#include <linux/scatterlist.h>
+#include <linux/sched/mm.h>
+#include <linux/slab.h>
+#include <linux/wait_bit.h>
+#include <linux/workqueue.h>
+
+void *rust_ext_kzalloc(size_t len, gfp_t gfp)
+{
+	return kzalloc(len, gfp);
+}
+
+struct page *rust_ext_alloc_page(gfp_t gfp)
+{
+	return alloc_page(gfp);
+}
+
+struct page *rust_ext_virt_to_page(const void *addr)
+{
+	return virt_to_page(addr);
+}
+
+void rust_ext_memcpy_from_page(char *to, struct page *page, size_t offset,
+			       size_t len)
+{
+	memcpy_from_page(to, page, offset, len);
+}
+
+void rust_ext_memcpy_to_page(struct page *page, size_t offset, const char *from,
+			     size_t len)
+{
+	memcpy_to_page(page, offset, from, len);
+}
+
+void rust_ext_sg_set_page(struct scatterlist *sg, struct page *page,
+			  unsigned int len, unsigned int offset)
+{
+	sg_set_page(sg, page, len, offset);
+}
+
+u64 rust_ext_sg_dma_address(struct scatterlist *sg)
+{
+	return sg_dma_address(sg);
+}
+
+unsigned int rust_ext_sg_dma_len(struct scatterlist *sg)
+{
+	return sg_dma_len(sg);
+}
+
+unsigned int rust_ext_memalloc_nofs_save(void)
+{
+	return memalloc_nofs_save();
+}
+
+unsigned int rust_ext_memalloc_noreclaim_save(void)
+{
+	return memalloc_noreclaim_save();
+}
+
+void rust_ext_memalloc_flags_restore(unsigned int flags)
+{
+	memalloc_flags_restore(flags);
+}
+
+void rust_ext_wait_for_zero(int *var)
+{
+	wait_var_event(var, !smp_load_acquire(var));
+}
+
+void rust_ext_bit_spin_lock(int bit, unsigned long *word)
+{
+	bit_spin_lock(bit, word);
+}
+
+void rust_ext_bit_spin_unlock(int bit, unsigned long *word)
+{
+	bit_spin_unlock(bit, word);
+}
+
+void rust_ext_spin_lock(spinlock_t *lock)
+{
+	spin_lock(lock);
+}
+
+void rust_ext_spin_unlock(spinlock_t *lock)
+{
+	spin_unlock(lock);
+}
+
+void rust_ext_ratelimit_state_init(struct ratelimit_state *state, int interval,
+				   int burst)
+{
+	ratelimit_state_init(state, interval, burst);
+}
+
+void rust_ext_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}
+
+void rust_ext_init_delayed_work(struct delayed_work *work, work_func_t func)
+{
+	INIT_DELAYED_WORK(work, func);
+}
+
+bool rust_ext_queue_long_work(struct work_struct *work)
+{
+	return queue_work(system_dfl_long_wq, work);
+}
+
+bool rust_ext_queue_long_delayed_work(struct delayed_work *work,
+				      unsigned long delay)
+{
+	return queue_delayed_work(system_dfl_long_wq, work, delay);
+}
+
+void rust_ext___module_get(struct module *module)
+{
+	__module_get(module);
+}
+
+void rust_ext_module_put(struct module *module)
+{
+	module_put(module);
+}
+
+void rust_ext_wake_up_var(void *var)
+{
+	wake_up_var(var);
+}

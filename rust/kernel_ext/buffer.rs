@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Bytes that a device can be given.
+
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::prelude::*;
+
+/// A zeroed, physically contiguous allocation.
+///
+/// Unlike a [`KVec`], it can be allocated with `__GFP_NORETRY`, and it never forms a reference to
+/// its contents.
+///
+/// # Invariants
+///
+/// `data` comes from `kzalloc` and is `len` bytes long.
+pub(crate) struct Buffer {
+    data: NonNull<u8>,
+    len: usize,
+}
+
+// SAFETY: The allocation is not tied to a thread.
+unsafe impl Send for Buffer {}
+// SAFETY: `&Buffer` gives access to the contents only through a raw pointer.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
+    pub(crate) fn new(len: usize, gfp: bindings::gfp_t) -> Result<Self> {
+        // SAFETY: `kzalloc` accepts any size. For zero it returns a pointer that is not null.
+        let data = NonNull::new(unsafe { bindings::kzalloc(len, gfp) }).ok_or(ENOMEM)?;
+        Ok(Self {
+            data: data.cast(),
+            len,
+        })
+    }
+
+    pub(crate) fn as_ptr(&self) -> *mut u8 {
+        self.data.as_ptr()
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        // SAFETY: `data` comes from `kzalloc` and is freed only here.
+        unsafe { kernel::bindings::kfree(self.as_ptr().cast()) };
+    }
+}

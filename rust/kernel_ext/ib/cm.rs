@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection manager's identifier, and waiting for its events.
+
+use crate::{bindings, net::Namespace};
+use core::ptr::NonNull;
+use kernel::{
+    error::from_err_ptr,
+    new_condvar, new_mutex,
+    prelude::*,
+    sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
+    time::{msecs_to_jiffies, Msecs},
+};
+
+/// How a connection ends without our asking.
+#[derive(Clone, Copy, Debug)]
+pub enum Loss {
+    /// The peer disconnected.
+    Disconnected,
+    /// The local address moved to another port, as on a bond failover.
+    AddressChanged,
+    /// The device is going away. That waits until all that was made from it is dropped.
+    DeviceRemoved,
+}
+
+/// Hears of a connection's loss.
+pub trait Observer: Send + Sync {
+    /// Called in process context. Teardown waits for this call, so it must only be scheduled here.
+    fn lost(&self, loss: Loss);
+}
+
+/// Why the peer refused a connection.
+#[derive(Clone, Copy, Debug)]
+pub enum Rejection {
+    /// Nothing listens on the port.
+    NoListener,
+    /// The peer still remembers an earlier connection of this queue pair.
+    Stale,
+    /// Another reason, as the fabric numbers it.
+    Other(i32),
+}
+
+/// Why no connection was made.
+#[derive(Clone, Copy, Debug)]
+pub enum ConnectError {
+    /// The address leads to no RDMA device or to no neighbour.
+    Address(Error),
+    /// The fabric has no path to the peer.
+    Route,
+    /// The peer does not answer.
+    Unreachable,
+    /// The peer said no.
+    Rejected(Rejection),
+    /// The exchange with the peer broke off, with this status.
+    Handshake(i32),
+    /// The connection was lost while it was being made.
+    Lost(Loss),
+    /// A local resource could not be had.
+    Local(Error),
+}
+
+impl From<Error> for ConnectError {
+    fn from(error: Error) -> Self {
+        Self::Local(error)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(super) enum Stage {
+    Created,
+    AddressResolved,
+    RouteResolved,
+    Established,
+}
+
+/// What the peer sent along with its acceptance.
+#[derive(Clone, Copy)]
+pub(super) struct PrivateData {
+    bytes: [u8; u8::MAX as usize],
+    len: u8,
+}
+
+impl PrivateData {
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len.into()]
+    }
+}
+
+struct Progress {
+    stage: Stage,
+    failure: Option<ConnectError>,
+    private_data: PrivateData,
+}
+
+#[pin_data]
+struct Events {
+    #[pin]
+    progress: Mutex<Progress>,
+    #[pin]
+    changed: CondVar,
+    observer: Arc<dyn Observer>,
+}
+
+/// An `rdma_cm_id`.
+///
+/// Once its address is resolved it also keeps its device usable: `rdma_cm` tells of a removal with
+/// an event, and holds the removal up until the identifier is destroyed.
+///
+/// # Invariants
+///
+/// `raw` is valid, and its context is `events`.
+pub(super) struct CmId {
+    raw: NonNull<bindings::rdma_cm_id>,
+    events: Pin<KBox<Events>>,
+}
+
+// SAFETY: Any thread may destroy the identifier.
+unsafe impl Send for CmId {}
+// SAFETY: `rdma_cm` and `events` do their own locking.
+unsafe impl Sync for CmId {}
+
+impl CmId {
+    pub(super) fn new(net: &Namespace, observer: Arc<dyn Observer>) -> Result<Self> {
+        let events = KBox::pin_init(
+            pin_init!(Events {
+                progress <- new_mutex!(Progress {
+                    stage: Stage::Created,
+                    failure: None,
+                    private_data: PrivateData {
+                        bytes: [0; u8::MAX as usize],
+                        len: 0,
+                    },
+                }),
+                changed <- new_condvar!(),
+                observer,
+            }),
+            GFP_KERNEL,
+        )?;
+        let context = (&raw const *events).cast_mut().cast();
+
+        // SAFETY: The identifier takes its own reference to `net`. `events` is pinned, and is
+        // dropped only after the identifier is destroyed.
+        let raw = unsafe { bindings::rdma_create_id(net.0.get(), Some(handle_event), context) };
+        let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
+        Ok(Self { raw, events })
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::rdma_cm_id {
+        self.raw.as_ptr()
+    }
+
+    /// Sleeps until `stage` is reached or something fails, and gives `late` after `timeout`.
+    pub(super) fn wait_for(
+        &self,
+        stage: Stage,
+        timeout: Msecs,
+        late: ConnectError,
+    ) -> Result<(), ConnectError> {
+        let mut left = msecs_to_jiffies(timeout);
+        let mut progress = self.events.progress.lock();
+        loop {
+            if let Some(failure) = progress.failure {
+                return Err(failure);
+            }
+            if progress.stage >= stage {
+                return Ok(());
+            }
+            let changed = &self.events.changed;
+            left = match changed.wait_interruptible_timeout(&mut progress, left) {
+                CondVarTimeoutResult::Woken { jiffies } => jiffies,
+                CondVarTimeoutResult::Signal { .. } => return Err(EINTR.into()),
+                CondVarTimeoutResult::Timeout => return Err(late),
+            };
+        }
+    }
+
+    pub(super) fn private_data(&self) -> PrivateData {
+        self.events.progress.lock().private_data
+    }
+}
+
+impl Drop for CmId {
+    fn drop(&mut self) {
+        // SAFETY: The handler never has `rdma_cm` destroy the identifier, so it is still valid. The
+        // call waits for a running handler, and no other follows.
+        unsafe { bindings::rdma_destroy_id(self.as_raw()) };
+    }
+}
+
+fn rejection(status: i32) -> Rejection {
+    // InfiniBand and RoCE give a reason code, iWARP an errno.
+    match u32::try_from(status) {
+        Ok(bindings::IB_CM_REJ_INVALID_SERVICE_ID) => Rejection::NoListener,
+        Ok(bindings::IB_CM_REJ_STALE_CONN) => Rejection::Stale,
+        _ if status == ECONNREFUSED.to_errno() => Rejection::NoListener,
+        _ => Rejection::Other(status),
+    }
+}
+
+/// # Safety
+///
+/// `id` must be the identifier of a [`CmId`], and `event` must be valid for the call.
+unsafe extern "C" fn handle_event(
+    id: *mut bindings::rdma_cm_id,
+    event: *mut bindings::rdma_cm_event,
+) -> c_int {
+    // SAFETY: Both are valid by the contract, and the context outlives the identifier.
+    let (events, event) = unsafe { (&*(*id).context.cast::<Events>(), &*event) };
+
+    let outcome = match event.event {
+        bindings::RDMA_CM_EVENT_ADDR_RESOLVED => Ok(Stage::AddressResolved),
+        bindings::RDMA_CM_EVENT_ROUTE_RESOLVED => Ok(Stage::RouteResolved),
+        bindings::RDMA_CM_EVENT_ESTABLISHED => Ok(Stage::Established),
+        bindings::RDMA_CM_EVENT_ADDR_ERROR => {
+            Err(ConnectError::Address(Error::from_errno(event.status)))
+        }
+        bindings::RDMA_CM_EVENT_ROUTE_ERROR => Err(ConnectError::Route),
+        bindings::RDMA_CM_EVENT_UNREACHABLE => Err(ConnectError::Unreachable),
+        bindings::RDMA_CM_EVENT_REJECTED => Err(ConnectError::Rejected(rejection(event.status))),
+        bindings::RDMA_CM_EVENT_CONNECT_ERROR => Err(ConnectError::Handshake(event.status)),
+        bindings::RDMA_CM_EVENT_DISCONNECTED => Err(ConnectError::Lost(Loss::Disconnected)),
+        bindings::RDMA_CM_EVENT_ADDR_CHANGE => Err(ConnectError::Lost(Loss::AddressChanged)),
+        bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Err(ConnectError::Lost(Loss::DeviceRemoved)),
+        _ => return 0,
+    };
+
+    let mut progress = events.progress.lock();
+    match outcome {
+        Ok(stage) => progress.stage = stage,
+        Err(failure) => progress.failure = progress.failure.or(Some(failure)),
+    }
+    if event.event == bindings::RDMA_CM_EVENT_ESTABLISHED {
+        // SAFETY: On a connected queue pair type, this event has connection parameters.
+        let peer = unsafe { event.param.conn };
+        if !peer.private_data.is_null() {
+            let to = &mut progress.private_data;
+            to.len = peer.private_data_len;
+            let from = peer.private_data.cast::<u8>();
+            // SAFETY: The event has that many bytes, and `bytes` has room for any `u8` of them.
+            unsafe { from.copy_to_nonoverlapping(to.bytes.as_mut_ptr(), to.len.into()) };
+        }
+    }
+    drop(progress);
+    events.changed.notify_all();
+
+    if let Err(ConnectError::Lost(loss)) = outcome {
+        events.observer.lost(loss);
+    }
+    // Anything else would have `rdma_cm` destroy the identifier.
+    0
+}

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Buffers that stay mapped for as long as they exist.
+//!
+//! Only the queue pair hands their addresses to the device, and it syncs them as it does.
+
+use super::{census::MAPPINGS, domain::Domain};
+use crate::{bindings, buffer::Buffer};
+use core::slice;
+use kernel::{prelude::*, sync::Arc};
+
+/// # Invariants
+///
+/// All of `buffer`, whose length fits a `u32`, is mapped at `address` for the device of `domain`.
+pub(super) struct Mapped {
+    buffer: Buffer,
+    address: u64,
+    direction: bindings::dma_data_direction,
+    domain: Arc<Domain>,
+}
+
+impl Mapped {
+    fn new(
+        domain: &Arc<Domain>,
+        len: usize,
+        direction: bindings::dma_data_direction,
+    ) -> Result<Self> {
+        if len == 0 || u32::try_from(len).is_err() {
+            return Err(EINVAL);
+        }
+        let buffer = Buffer::new(len, bindings::GFP_NOFS_BRIEF)?;
+        let device = domain.device().as_raw();
+        // SAFETY: `device` is valid, and `buffer` is `len` bytes from kmalloc.
+        let address =
+            unsafe { bindings::ib_dma_map_single(device, buffer.as_ptr().cast(), len, direction) };
+        // SAFETY: `address` is what mapping for `device` returned.
+        if unsafe { bindings::ib_dma_mapping_error(device, address) } != 0 {
+            return Err(ENOMEM);
+        }
+        MAPPINGS.add(1);
+        Ok(Self {
+            buffer,
+            address,
+            direction,
+            domain: domain.clone(),
+        })
+    }
+
+    pub(super) fn is_in(&self, domain: &Arc<Domain>) -> bool {
+        Arc::ptr_eq(&self.domain, domain)
+    }
+
+    /// Gives the first `touched` bytes back to the device, and describes the first `len`.
+    fn hand_over(&mut self, touched: usize, len: usize) -> bindings::ib_sge {
+        let device = self.domain.device().as_raw();
+        let touched = touched.min(self.buffer.len());
+        // SAFETY: The range is within the mapping.
+        unsafe {
+            bindings::ib_dma_sync_single_for_device(device, self.address, touched, self.direction)
+        };
+        bindings::ib_sge {
+            addr: self.address,
+            length: len.min(self.buffer.len()) as u32,
+            lkey: self.domain.local_key(),
+        }
+    }
+}
+
+impl Drop for Mapped {
+    fn drop(&mut self) {
+        let device = self.domain.device().as_raw();
+        // SAFETY: This is the mapping. The device is done with it, or the queue pair would own it.
+        unsafe {
+            bindings::ib_dma_unmap_single(device, self.address, self.buffer.len(), self.direction)
+        };
+        MAPPINGS.add(-1);
+    }
+}
+
+/// A buffer to send from.
+pub struct SendBuffer(pub(super) Mapped);
+
+impl SendBuffer {
+    /// Allocates `len` bytes. It gives up early rather than wait for memory.
+    pub fn new(domain: &Arc<Domain>, len: usize) -> Result<Self> {
+        Mapped::new(domain, len, bindings::DMA_TO_DEVICE).map(Self)
+    }
+
+    /// The size of the buffer.
+    #[inline]
+    pub fn capacity(&self) -> usize {
+        self.0.buffer.len()
+    }
+
+    /// The whole buffer.
+    #[inline]
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: The bytes are initialised, and the device uses them only while they are posted.
+        unsafe { slice::from_raw_parts_mut(self.0.buffer.as_ptr(), self.capacity()) }
+    }
+
+    pub(super) fn hand_over(&mut self, len: usize) -> bindings::ib_sge {
+        self.0.hand_over(len, len)
+    }
+}
+
+/// A buffer to receive into.
+///
+/// # Invariants
+///
+/// `received` is at most the buffer's length.
+pub struct RecvBuffer {
+    pub(super) mapped: Mapped,
+    received: usize,
+}
+
+impl RecvBuffer {
+    /// Allocates `len` bytes. It gives up early rather than wait for memory.
+    pub fn new(domain: &Arc<Domain>, len: usize) -> Result<Self> {
+        Ok(Self {
+            mapped: Mapped::new(domain, len, bindings::DMA_FROM_DEVICE)?,
+            received: 0,
+        })
+    }
+
+    /// The message that the buffer last received.
+    #[inline]
+    pub fn message(&self) -> &[u8] {
+        // SAFETY: The range is in bounds and initialised. The device writes to it only while it is
+        // posted, and the peer has no key to it.
+        unsafe { slice::from_raw_parts(self.mapped.buffer.as_ptr(), self.received) }
+    }
+
+    pub(super) fn hand_over(&mut self) -> bindings::ib_sge {
+        let touched = core::mem::take(&mut self.received);
+        self.mapped.hand_over(touched, usize::MAX)
+    }
+
+    /// Takes a message of `len` bytes over from the device.
+    pub(super) fn take_back(&mut self, len: usize) {
+        let mapped = &self.mapped;
+        self.received = len.min(mapped.buffer.len());
+        let (device, len) = (mapped.domain.device().as_raw(), self.received);
+        // SAFETY: The range is within the mapping.
+        unsafe {
+            bindings::ib_dma_sync_single_for_cpu(device, mapped.address, len, mapped.direction)
+        };
+    }
+}

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Posting work, and what the queues own while it is in flight.
+//!
+//! A queue completes its work in the order it was posted, so each keeps a ring, and a successful
+//! completion stands for the oldest entries of that ring. No completion carries a pointer to an
+//! entry. What fails or is flushed stays in its ring until the connection is gone.
+
+use super::{
+    completion::{Completions, Handler, Invalidation},
+    dma::{RecvBuffer, SendBuffer},
+    domain::Domain,
+    link::Link,
+    mr::{work_request, FreeRegions, MappedRegions, PostedRegions},
+};
+use crate::{bindings, ring::Ring};
+use core::{mem, ops::Deref, ptr};
+use kernel::{
+    error::to_result,
+    new_spinlock,
+    prelude::*,
+    sync::{Arc, SpinLock},
+    try_pin_init,
+};
+
+/// The most Receives in one call to the device.
+const RECEIVE_CHAIN: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) enum State {
+    /// The queue pair is valid for as long as the queue's lock is held.
+    Open(*mut bindings::ib_qp),
+    /// Nothing more is posted.
+    Closed,
+    /// A completion has failed, so later ones no longer match the ring either.
+    Failed,
+}
+
+// SAFETY: Any thread may post to a queue pair.
+unsafe impl Send for State {}
+
+impl State {
+    fn close(&mut self) {
+        if let Self::Open(_) = self {
+            *self = Self::Closed;
+        }
+    }
+
+    /// Closes the queue if a post has failed: part of its chain may be in the queue all the same.
+    fn check(&mut self, status: c_int) -> Result {
+        to_result(status).inspect_err(|_| self.close())
+    }
+}
+
+pub(super) struct PostedSend<H: Handler> {
+    pub(super) buffer: SendBuffer,
+    pub(super) signalled: bool,
+    pub(super) context: H::SendContext,
+}
+
+pub(super) struct SendQueue<H: Handler> {
+    pub(super) state: State,
+    pub(super) sends: Ring<PostedSend<H>>,
+    pub(super) fences: Ring<(PostedRegions, H::FenceContext)>,
+    /// The regions that the peer can reach, by tag.
+    registered: KVVec<PostedRegions>,
+}
+
+pub(super) struct RecvQueue {
+    pub(super) state: State,
+    pub(super) buffers: Ring<RecvBuffer>,
+}
+
+/// A Send, and the registrations that go ahead of it.
+pub struct SendWork<H: Handler> {
+    /// The name under which the queue pair keeps `regions`.
+    pub tag: usize,
+    /// The regions to register.
+    pub regions: MappedRegions,
+    /// The message.
+    pub buffer: SendBuffer,
+    /// Its length.
+    pub len: usize,
+    /// Whether to ask for a completion. Without one, the Send is done when a later one completes.
+    pub signalled: bool,
+    /// What [`Handler::sent`] will get.
+    pub context: H::SendContext,
+}
+
+/// Why work was not posted.
+pub enum PostError<W> {
+    /// The queue is closed or full, or the work is not for it.
+    Refused(W),
+    /// The device failed. The queue is closed, and keeps the work until it is torn down.
+    Failed(Error),
+}
+
+/// The queues of a connection, with their [`Handler`], which this dereferences to.
+///
+/// It may outlive the connection, and then refuses all work.
+#[pin_data]
+pub struct QueuePair<H: Handler> {
+    #[pin]
+    pub(super) completions: Completions,
+    #[pin]
+    pub(super) send: SpinLock<SendQueue<H>>,
+    #[pin]
+    pub(super) recv: SpinLock<RecvQueue>,
+    #[pin]
+    handler: H,
+    domain: Arc<Domain>,
+}
+
+impl<H: Handler> Deref for QueuePair<H> {
+    type Target = H;
+
+    fn deref(&self) -> &H {
+        &self.handler
+    }
+}
+
+impl<H: Handler> QueuePair<H> {
+    /// The domain in which to make buffers and regions for this connection.
+    pub fn domain(&self) -> &Arc<Domain> {
+        &self.domain
+    }
+
+    /// Posts a Send and its registrations as one chain.
+    ///
+    /// The caller keeps count of the Send Queue's depth. Overrunning it fails the connection.
+    pub fn post_send(&self, mut work: SendWork<H>) -> Result<(), PostError<SendWork<H>>> {
+        if !work.buffer.0.is_in(&self.domain) || !work.regions.are_in(&self.domain) {
+            return Err(PostError::Refused(work));
+        }
+        let mut guard = self.send.lock();
+        let queue = &mut *guard;
+        let registered = queue.registered.get_mut(work.tag);
+        let (State::Open(qp), Some(registered)) = (queue.state, registered) else {
+            return Err(PostError::Refused(work));
+        };
+        if !registered.is_empty() {
+            return Err(PostError::Refused(work));
+        }
+
+        let posted = PostedSend {
+            buffer: work.buffer,
+            signalled: work.signalled,
+            context: work.context,
+        };
+        let mut data = match queue.sends.push(posted) {
+            Ok(posted) => posted.buffer.hand_over(work.len),
+            Err(PostedSend {
+                buffer, context, ..
+            }) => {
+                return Err(PostError::Refused(SendWork {
+                    buffer,
+                    context,
+                    ..work
+                }));
+            }
+        };
+
+        let unsignalled = self.completions.unsignalled.get();
+        let cqe = match work.signalled {
+            true => self.completions.sent.get(),
+            false => unsignalled,
+        };
+        let mut send = work_request(bindings::IB_WR_SEND, cqe, work.signalled, ptr::null_mut());
+        send.sg_list = &raw mut data;
+        send.num_sge = 1;
+        let chain = registered.register(work.regions, unsignalled, &raw mut send);
+
+        // SAFETY: The queue is open and locked. The chain is copied by the call. Its buffer and its
+        // regions are of this domain, and the queue keeps them until the device is done with them.
+        let status = unsafe { bindings::ib_post_send(qp, chain) };
+        queue.state.check(status).map_err(PostError::Failed)
+    }
+
+    /// Credits a remote invalidation to the regions under `tag`, if its key is one of theirs.
+    pub fn accept_invalidation(&self, tag: usize, invalidation: Invalidation<'_, H>) -> bool {
+        let Some(key) = invalidation.key_on(self) else {
+            return false;
+        };
+        let mut queue = self.send.lock();
+        let regions = queue.registered.get_mut(tag);
+        regions.is_some_and(|regions| regions.invalidated(key))
+    }
+
+    /// Takes the regions under `tag` away from the peer, and then calls [`Handler::fenced`]: from
+    /// within this call if no key is left valid. Returns the number of keys that were.
+    pub fn fence(
+        &self,
+        tag: usize,
+        context: H::FenceContext,
+    ) -> Result<u32, PostError<H::FenceContext>> {
+        let mut guard = self.send.lock();
+        let queue = &mut *guard;
+        let Some(registered) = queue.registered.get_mut(tag) else {
+            return Err(PostError::Refused(context));
+        };
+        let mut regions = mem::take(registered);
+        let (cqe, last_cqe) = (&self.completions.unsignalled, &self.completions.fenced);
+        let (chain, keys) = regions.invalidations(cqe.get(), last_cqe.get());
+
+        if keys == 0 {
+            drop(guard);
+            // SAFETY: No key is marked as registered, and only a completion clears that mark.
+            H::fenced(self, unsafe { regions.release() }, context);
+            return Ok(0);
+        }
+
+        if let Err((regions, context)) = queue.fences.push((regions, context)) {
+            *registered = regions;
+            return Err(PostError::Refused(context));
+        }
+        if let State::Open(qp) = queue.state {
+            // SAFETY: The queue is open and locked. The chain lies in the regions' heap allocations,
+            // which have not moved, and is copied by the call.
+            let status = unsafe { bindings::ib_post_send(qp, chain) };
+            queue.state.check(status).map_err(PostError::Failed)?;
+        }
+        Ok(keys)
+    }
+
+    /// The number of Receives that are posted.
+    pub fn receives_posted(&self) -> usize {
+        self.recv.lock().buffers.len()
+    }
+
+    /// Posts up to `count` buffers from the end of `spare`: fewer if the queue fills up.
+    pub fn post_receives(&self, spare: &mut KVVec<RecvBuffer>, count: usize) -> Result {
+        if !spare
+            .iter()
+            .rev()
+            .take(count)
+            .all(|buffer| buffer.mapped.is_in(&self.domain))
+        {
+            return Err(EINVAL);
+        }
+        let mut queue = self.recv.lock();
+        let mut left = count.min(spare.len()).min(queue.buffers.room());
+
+        while left != 0 {
+            let State::Open(qp) = queue.state else {
+                return Err(ENOTCONN);
+            };
+            let len = left.min(RECEIVE_CHAIN);
+            left -= len;
+
+            // SAFETY: Both types are integers and pointers, for which zero is valid.
+            let mut chain: [(bindings::ib_recv_wr, bindings::ib_sge); RECEIVE_CHAIN] =
+                unsafe { mem::zeroed() };
+            for (_, data) in &mut chain[..len] {
+                // Neither step can fail, as `left` is within both bounds.
+                let posted = spare
+                    .pop()
+                    .and_then(|buffer| queue.buffers.push(buffer).ok());
+                *data = posted.ok_or(EINVAL)?.hand_over();
+            }
+            let mut first = ptr::null_mut();
+            for (work, data) in chain[..len].iter_mut().rev() {
+                work.next = first;
+                work.__bindgen_anon_1.wr_cqe = self.completions.received.get();
+                work.sg_list = data;
+                work.num_sge = 1;
+                first = work;
+            }
+
+            // SAFETY: The queue is open and locked. The chain is copied by the call. Its buffers are
+            // of this domain, and the ring keeps them, in the chain's order, until they complete.
+            let status = unsafe { bindings::ib_post_recv(qp, first) };
+            queue.state.check(status)?;
+        }
+        Ok(())
+    }
+}
+
+/// The one owner of a connection in use.
+///
+/// Dropping it stops all posting, disconnects, drains both queues and destroys them. Then it
+/// destroys the regions that the peer could still reach, and finishes every Send and every fence
+/// through the [`Handler`]. This waits for the handler, so it must not happen there.
+pub struct Endpoint<H: Handler> {
+    link: Option<Link>,
+    qp: Arc<QueuePair<H>>,
+}
+
+impl<H: Handler> Endpoint<H> {
+    /// Puts `link` to use, for up to `sends` unfinished Sends and with tags below `tags`.
+    pub fn new(
+        link: Link,
+        sends: usize,
+        tags: usize,
+        handler: impl PinInit<H, Error>,
+    ) -> Result<Self> {
+        let mut registered = KVVec::with_capacity(tags, GFP_KERNEL)?;
+        for _ in 0..tags {
+            registered.push(PostedRegions::default(), GFP_KERNEL)?;
+        }
+        let state = State::Open(link.queue_pair());
+        let send = SendQueue {
+            state,
+            sends: Ring::new(sends.min(link.send_depth))?,
+            fences: Ring::new(tags)?,
+            registered,
+        };
+        let recv = RecvQueue {
+            state,
+            buffers: Ring::new(link.recv_depth)?,
+        };
+        let domain = link.domain.clone();
+        let qp = try_pin_init!(QueuePair {
+            completions <- Completions::new::<H>(),
+            send <- new_spinlock!(send),
+            recv <- new_spinlock!(recv),
+            handler <- handler,
+            domain,
+        });
+        Ok(Self {
+            qp: Arc::pin_init(qp, GFP_KERNEL)?,
+            link: Some(link),
+        })
+    }
+
+    /// The queues.
+    pub fn queue_pair(&self) -> &Arc<QueuePair<H>> {
+        &self.qp
+    }
+}
+
+impl<H: Handler> Drop for Endpoint<H> {
+    fn drop(&mut self) {
+        let qp = &*self.qp;
+        qp.send.lock().state.close();
+        qp.recv.lock().state.close();
+        drop(self.link.take());
+
+        // Each item leaves the lock's scope before it is dropped or handed on, as either may sleep.
+        let take_tag = |tag| qp.send.lock().registered.get_mut(tag).map(mem::take);
+        (0..).map_while(take_tag).for_each(drop);
+
+        for (regions, context) in core::iter::from_fn(|| qp.send.lock().fences.pop()) {
+            drop(regions);
+            H::fenced(qp, FreeRegions::default(), context);
+        }
+        for send in core::iter::from_fn(|| qp.send.lock().sends.pop()) {
+            H::sent(qp, send.buffer, send.context);
+        }
+        core::iter::from_fn(|| qp.recv.lock().buffers.pop()).for_each(drop);
+    }
+}

@@ -1,0 +1,20 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe abstractions that the `kernel` crate does not have yet: SUNRPC transports, RDMA verbs and
+//! a few smaller things.
+//!
+//! All of the module's `unsafe` code is here. None of it knows about RPC-over-RDMA.
+
+#[doc(hidden)]
+pub use ext_bindings as bindings;
+
+mod buffer;
+pub mod ib;
+pub mod loan;
+pub mod memalloc;
+pub mod net;
+pub mod ratelimit;
+mod ring;
+pub mod sunrpc;
+pub mod sysctl;
+pub mod tracepoint;

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that its owner lends to a device.
+//!
+//! The owner describes the memory with [`Span`]s. Whatever keeps using it after the span is gone
+//! holds a loan, and the owner waits for all loans before it frees or reuses the memory. No
+//! reference to lent memory is ever formed, since the device may write it at any time.
+
+use crate::bindings;
+use core::ptr::NonNull;
+use kernel::{
+    page::PAGE_SIZE,
+    sync::atomic::{Acquire, Atomic, Full, Relaxed},
+};
+
+/// Counts the loans of one owner.
+///
+/// # Invariants
+///
+/// It is neither moved nor dropped while the count is not zero.
+pub(crate) struct Lender(Atomic<i32>);
+
+impl Lender {
+    pub(crate) const fn new() -> Self {
+        Self(Atomic::new(0))
+    }
+
+    /// # Safety
+    ///
+    /// The owner must call [`Self::wait`] before it moves or drops `self`.
+    pub(crate) unsafe fn lend(&self) -> Loan {
+        self.0.add(1, Relaxed);
+        Loan(NonNull::from(&self.0))
+    }
+
+    pub(crate) fn is_owed(&self) -> bool {
+        self.0.load(Acquire) != 0
+    }
+
+    /// Sleeps until every loan is back.
+    pub(crate) fn wait(&self) {
+        // SAFETY: The count is valid, and the shim reads it atomically.
+        unsafe { bindings::wait_for_zero(self.0.as_ptr()) };
+    }
+}
+
+/// Keeps an owner waiting until it is dropped.
+///
+/// # Invariants
+///
+/// It stands for one in the count of the [`Lender`] that it points to.
+pub(crate) struct Loan(NonNull<Atomic<i32>>);
+
+// SAFETY: The count is atomic.
+unsafe impl Send for Loan {}
+// SAFETY: `&Loan` has no methods.
+unsafe impl Sync for Loan {}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        // SAFETY: The lender lives at least until this subtraction.
+        let count = unsafe { self.0.as_ref() };
+        if count.fetch_sub(1, Full) == 1 {
+            // SAFETY: The lender may be gone, but the address is used only as a key.
+            unsafe { bindings::wake_up_var(self.0.as_ptr().cast()) };
+        }
+    }
+}
+
+/// What the borrower may do with the memory.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// Where a span's pages are found.
+#[derive(Clone, Copy)]
+pub(crate) enum Backing {
+    /// In the kernel's linear map, from this address on.
+    Linear(*const u8),
+    /// In vmalloc space, from this address on.
+    Virtual(*const u8),
+    /// In this array.
+    Pages(*const *mut bindings::page),
+}
+
+/// The part of a span that lies in one page.
+pub(crate) struct Extent {
+    pub(crate) page: *mut bindings::page,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+/// Bytes on offer, which cover whole pages except at their two ends.
+///
+/// # Invariants
+///
+/// - An address in `backing` is page aligned.
+/// - The `len` bytes that start `offset` bytes into `backing` allow `access`, for `'a` and for as
+///   long as a loan of `lender` is out.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    backing: Backing,
+    offset: usize,
+    len: usize,
+    access: Access,
+    lender: &'a Lender,
+}
+
+impl<'a> Span<'a> {
+    /// # Safety
+    ///
+    /// - `backing` must be valid for `'a`.
+    /// - The `len` bytes that start `offset` bytes into it must allow `access`, for `'a` and until
+    ///   `lender.wait()` has returned, which the owner must call before it moves or drops `lender`.
+    pub(crate) unsafe fn new(
+        backing: Backing,
+        offset: usize,
+        len: usize,
+        access: Access,
+        lender: &'a Lender,
+    ) -> Self {
+        let in_page = |start: *const u8| start.addr() % PAGE_SIZE;
+        let (backing, skipped) = match backing {
+            Backing::Linear(p) => (Backing::Linear(p.wrapping_sub(in_page(p))), in_page(p)),
+            Backing::Virtual(p) => (Backing::Virtual(p.wrapping_sub(in_page(p))), in_page(p)),
+            Backing::Pages(_) => (backing, 0),
+        };
+        Self {
+            backing,
+            offset: offset + skipped,
+            len,
+            access,
+            lender,
+        }
+    }
+
+    /// The number of bytes.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no bytes.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The number of pages that the bytes touch.
+    #[inline]
+    pub fn pages(&self) -> usize {
+        match self.len {
+            0 => 0,
+            len => (self.offset % PAGE_SIZE + len).div_ceil(PAGE_SIZE),
+        }
+    }
+
+    /// The first `len` bytes, or all if there are fewer.
+    #[inline]
+    pub fn take(mut self, len: usize) -> Self {
+        self.len = self.len.min(len);
+        self
+    }
+
+    /// All but the first `len` bytes.
+    #[inline]
+    pub fn skip(mut self, len: usize) -> Self {
+        let len = self.len.min(len);
+        self.offset += len;
+        self.len -= len;
+        self
+    }
+
+    /// Copies the bytes to the start of `to` and returns the rest of `to`.
+    ///
+    /// Returns `None` if `to` is too short, or the span is on offer for writing.
+    pub fn copy_to(mut self, mut to: &mut [u8]) -> Option<&mut [u8]> {
+        if self.access != Access::Read {
+            return None;
+        }
+        while let Some(Extent { page, offset, len }) = self.next_extent() {
+            let (part, rest) = to.split_at_mut_checked(len)?;
+            // SAFETY: The extent is readable and within `page`, and `part` is `len` bytes long.
+            unsafe { bindings::memcpy_from_page(part.as_mut_ptr(), page, offset, len) };
+            to = rest;
+        }
+        Some(to)
+    }
+
+    /// Overwrites the span with as much of `from` as fits, and returns the rest of `from`.
+    ///
+    /// # Safety
+    ///
+    /// The span must be writable, and nothing else may be using its bytes.
+    pub(crate) unsafe fn fill(self, mut from: &[u8]) -> &[u8] {
+        let mut to = self.take(from.len());
+        while let Some(Extent { page, offset, len }) = to.next_extent() {
+            let (part, rest) = from.split_at(len);
+            // SAFETY: The extent is ours to write and within `page`, and `part` is as long.
+            unsafe { bindings::memcpy_to_page(page, offset, part.as_ptr(), len) };
+            from = rest;
+        }
+        from
+    }
+
+    /// Takes the first extent off the span.
+    pub(crate) fn next_extent(&mut self) -> Option<Extent> {
+        if self.is_empty() {
+            return None;
+        }
+        let (index, offset) = (self.offset / PAGE_SIZE, self.offset % PAGE_SIZE);
+        let len = self.len.min(PAGE_SIZE - offset);
+        let at = |start: *const u8| start.wrapping_add(self.offset).cast();
+
+        // SAFETY: The span is not empty, so by the invariants `backing` has a page at `offset`.
+        let page = unsafe {
+            match self.backing {
+                Backing::Linear(start) => bindings::virt_to_page(at(start)),
+                Backing::Virtual(start) => bindings::vmalloc_to_page(at(start)),
+                Backing::Pages(pages) => *pages.add(index),
+            }
+        };
+        *self = self.skip(len);
+        Some(Extent { page, offset, len })
+    }
+
+    pub(crate) fn access(&self) -> Access {
+        self.access
+    }
+
+    /// Whether one loan, with one kind of access, covers both spans.
+    pub(crate) fn shares_terms(&self, other: &Span<'_>) -> bool {
+        self.access == other.access && core::ptr::eq(self.lender, other.lender)
+    }
+
+    /// Keeps the bytes available after the span is gone.
+    pub(crate) fn borrow(&self) -> Loan {
+        // SAFETY: Whoever made the span promised to wait on the lender.
+        unsafe { self.lender.lend() }
+    }
+}

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Network namespaces and socket addresses.
+
+use crate::bindings;
+use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
+use kernel::{prelude::*, types::Opaque};
+
+/// A network namespace, `struct net`.
+#[repr(transparent)]
+pub struct Namespace(pub(crate) Opaque<bindings::net>);
+
+/// Storage for a `struct sockaddr` of either IP family.
+pub(crate) type RawAddress = bindings::__kernel_sockaddr_storage;
+
+/// Reads an IPv4 or IPv6 socket address.
+///
+/// # Safety
+///
+/// `raw` must point to a socket address that is as long as its family requires.
+pub(crate) unsafe fn read_address(raw: *const RawAddress) -> Result<SocketAddr> {
+    // SAFETY: Every socket address starts with its family.
+    match u32::from(unsafe { raw.cast::<u16>().read_unaligned() }) {
+        bindings::AF_INET => {
+            // SAFETY: The family says that this is the type.
+            let raw = unsafe { raw.cast::<bindings::sockaddr_in>().read_unaligned() };
+            let ip = Ipv4Addr::from(u32::from_be(raw.sin_addr.s_addr));
+            Ok(SocketAddr::new(ip.into(), u16::from_be(raw.sin_port)))
+        }
+        bindings::AF_INET6 => {
+            // SAFETY: The family says that this is the type.
+            let raw = unsafe { raw.cast::<bindings::sockaddr_in6>().read_unaligned() };
+            // SAFETY: The members of this union are all views of the same 16 bytes.
+            let ip = Ipv6Addr::from(unsafe { raw.sin6_addr.in6_u.u6_addr8 });
+            let port = u16::from_be(raw.sin6_port);
+            Ok(SocketAddrV6::new(ip, port, raw.sin6_flowinfo, raw.sin6_scope_id).into())
+        }
+        _ => Err(EAFNOSUPPORT),
+    }
+}
+
+pub(crate) fn raw_address(address: SocketAddr) -> RawAddress {
+    // SAFETY: The storage is plain bytes and a pointer, for which zero is valid.
+    let mut storage: RawAddress = unsafe { core::mem::zeroed() };
+    let raw = &raw mut storage;
+    match address {
+        SocketAddr::V4(address) => {
+            // SAFETY: The storage is large and aligned enough for any family, and zero is valid.
+            let raw = unsafe { &mut *raw.cast::<bindings::sockaddr_in>() };
+            raw.sin_family = bindings::AF_INET as u16;
+            raw.sin_port = address.port().to_be();
+            raw.sin_addr.s_addr = address.ip().to_bits().to_be();
+        }
+        SocketAddr::V6(address) => {
+            // SAFETY: The storage is large and aligned enough for any family, and zero is valid.
+            let raw = unsafe { &mut *raw.cast::<bindings::sockaddr_in6>() };
+            raw.sin6_family = bindings::AF_INET6 as u16;
+            raw.sin6_port = address.port().to_be();
+            raw.sin6_flowinfo = address.flowinfo();
+            raw.sin6_addr.in6_u.u6_addr8 = address.ip().octets();
+            raw.sin6_scope_id = address.scope_id();
+        }
+    }
+    storage
+}

@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Calls from the server (NFSv4.1 callbacks), and the replies to them.
+
+use super::{
+    call::Message,
+    slot::{FreeSlot, Slot},
+    xprt::Xprt,
+    Transport,
+};
+use crate::{bindings, loan::Access};
+use core::marker::PhantomData;
+use kernel::{
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+
+/// The service skips a call's XID and direction, and loses the request if it cannot.
+const MIN_CALL_LEN: usize = 8;
+
+impl<T: Transport> Xprt<T> {
+    /// Queues a copy of `call` for the callback service. Whether or not that works, the slot comes
+    /// back through [`Transport::free_slot`].
+    pub fn deliver_callback(&self, free: FreeSlot, call: &[u8]) -> Result {
+        let slot = self.assign(&free).ok_or(EINVAL)?;
+        // SAFETY: We have just assigned the slot.
+        let result = unsafe { self.queue_callback(slot, call) };
+        if result.is_err() {
+            // SAFETY: SUNRPC has not seen the request, and nothing was lent.
+            T::free_slot(self, unsafe { slot.release() });
+        }
+        result
+    }
+
+    /// # Safety
+    ///
+    /// The caller must have assigned `slot`. It is SUNRPC's if this succeeds.
+    unsafe fn queue_callback(&self, slot: &Slot, call: &[u8]) -> Result {
+        let (raw, rqst) = (self.as_raw(), slot.as_raw());
+        let len = u32::try_from(call.len())?;
+        let xid = call.first_chunk().filter(|_| call.len() >= MIN_CALL_LEN);
+        let xid = u32::from_ne_bytes(*xid.ok_or(EINVAL)?);
+
+        // The service takes its reply buffer to be a page long, whatever it is told.
+        // SAFETY: The slot is ours, and SUNRPC has no buffers of it.
+        unsafe { slot.reserve(PAGE_SIZE, call.len(), bindings::GFP_NOFS_BRIEF) }?;
+        slot.connection.store(self.connection(), Relaxed);
+
+        // SAFETY: The slot is ours, and its buffers are as long as the lengths given here.
+        unsafe {
+            let buffers = &*slot.buffers.get();
+            let (outgoing, incoming) = (buffers.call.as_ptr(), buffers.reply.as_ptr());
+            incoming.copy_from_nonoverlapping(call.as_ptr(), call.len());
+
+            rqst.write_bytes(0, 1);
+            (*rqst).rq_xprt = raw;
+            (*rqst).rq_xid = xid;
+            (*rqst).rq_bc_pa_state = 1 << bindings::RPC_BC_PA_IN_USE;
+            (*rqst).rq_private_buf.len = len;
+            (*rqst).rq_rcv_buf.len = len;
+            (*rqst).rq_rcv_buf.head[0].iov_base = incoming.cast();
+            (*rqst).rq_rcv_buf.head[0].iov_len = call.len();
+            (*rqst).rq_snd_buf.buflen = PAGE_SIZE as u32;
+            (*rqst).rq_snd_buf.head[0].iov_base = outgoing.cast();
+            (*rqst).rq_snd_buf.head[0].iov_len = PAGE_SIZE;
+        }
+
+        // Queueing takes a reference without checking that it got one, so make sure that it can.
+        // SAFETY: The transport is valid.
+        if unsafe { bindings::xprt_get(raw) }.is_null() {
+            return Err(ESHUTDOWN);
+        }
+        // SAFETY: The counter is an `atomic_t`, which SUNRPC decrements for each callback. The
+        // request is ready, and we drop only the reference that we took above.
+        unsafe {
+            Atomic::from_ptr(&raw mut (*raw).bc_slot_count.counter).add(1, Relaxed);
+            bindings::xprt_enqueue_bc_request(rqst);
+            self.put();
+        }
+        Ok(())
+    }
+
+    /// Drops a reference without sleeping.
+    ///
+    /// Dropping the last one waits for the transport's lock, whose holder may be waiting for the
+    /// caller to finish with a completion. So that is left to a work item.
+    ///
+    /// # Safety
+    ///
+    /// The caller must own a reference, and may use `self` afterwards only through a handle.
+    pub(super) unsafe fn put(&self) {
+        // SAFETY: The work takes over the reference. It cannot be pending, as then it would hold
+        // another one and ours would not be the last.
+        unsafe {
+            if !bindings::xprt_put_unless_last(self.as_raw()) {
+                bindings::queue_long_work(self.put_work.get());
+            }
+        }
+    }
+}
+
+/// The encoded reply to a callback.
+///
+/// # Invariants
+///
+/// The request of `slot` is such a reply, and is pinned.
+pub struct CallbackReply<'a> {
+    slot: &'a Slot,
+    _not_send: PhantomData<*const ()>,
+}
+
+impl<'a> CallbackReply<'a> {
+    /// # Safety
+    ///
+    /// `slot` must hold a reply that SUNRPC has passed to `send_request`, for as long as `'a`.
+    pub(super) unsafe fn new(slot: &'a Slot) -> Self {
+        Self {
+            slot,
+            _not_send: PhantomData,
+        }
+    }
+
+    fn message(&self) -> Message<'_> {
+        // SAFETY: The pin keeps the buffer, and the spans do not leave this type to be lent.
+        unsafe {
+            let buf = &raw const (*self.slot.as_raw()).rq_snd_buf;
+            Message::new(buf, Access::Read, &self.slot.lender)
+        }
+    }
+
+    /// The number of the callback's slot.
+    pub fn slot(&self) -> usize {
+        self.slot.index
+    }
+
+    /// The callback's XID, in host byte order.
+    pub fn xid(&self) -> u32 {
+        // SAFETY: The request is valid, and its XID is fixed.
+        u32::from_be(unsafe { (*self.slot.as_raw()).rq_xid })
+    }
+
+    /// The length of the reply.
+    pub fn size(&self) -> usize {
+        self.message().parts().iter().map(|part| part.len()).sum()
+    }
+
+    /// Copies the reply to the start of `to` and returns the rest, or `None` if it does not fit.
+    pub fn copy_to<'b>(&self, to: &'b mut [u8]) -> Option<&'b mut [u8]> {
+        let mut parts = self.message().parts().into_iter();
+        parts.try_fold(to, |rest, part| part.copy_to(rest))
+    }
+}

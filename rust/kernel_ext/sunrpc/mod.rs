@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! SUNRPC client transports that lend their buffers to a device and count credits.
+//!
+//! A driver implements [`Transport`] and keeps a [`Registration`]. Each RPC then passes through
+//! these types, each of which proves the right to one step:
+//!
+//! | Type         | Right                                                           |
+//! |--------------|-----------------------------------------------------------------|
+//! | [`FreeSlot`] | to give a slot to a task or to a callback                       |
+//! | [`Call`]     | to read the call, and to lend its memory and that of its reply  |
+//! | [`Claim`]    | to answer the call, which nobody else can do meanwhile          |
+//! | [`Answer`]   | to write the reply and wake the task: all loans are back        |
+//!
+//! C header: [`include/linux/sunrpc/xprt.h`](srctree/include/linux/sunrpc/xprt.h)
+
+mod address;
+mod backchannel;
+mod call;
+mod class;
+mod operations;
+mod reply;
+mod slot;
+#[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
+pub mod testing;
+mod xprt;
+
+pub use backchannel::CallbackReply;
+pub use call::{Call, Message, Procedure};
+pub use class::{Class, Registration};
+pub use reply::{Answer, Claim};
+pub use slot::{FreeSlot, SlotRequest, Slots};
+pub use xprt::{Counters, Locked, Xprt, XprtHandle};
+
+use crate::bindings;
+use core::net::SocketAddr;
+use kernel::{prelude::*, seq_file::SeqFile, sync::Arc, time::Msecs};
+
+/// The congestion window counts in units of one call shifted left by this.
+pub const CWND_SHIFT: u32 = bindings::RPC_CWNDSHIFT;
+
+/// The identifier by which NFS asks for an RDMA transport.
+pub const TRANSPORT_RDMA: c_int = bindings::XPRT_TRANSPORT_RDMA as c_int;
+
+/// A transport, as [`Transport::setup`] makes it.
+pub struct Setup<T: Transport> {
+    /// What all operations share.
+    pub data: Arc<T>,
+    /// What only the holder of the transport lock touches.
+    pub state: T::State,
+    /// The most calls outstanding.
+    pub max_requests: u32,
+    /// The largest payload, until [`Locked::set_max_payload`] says otherwise.
+    pub max_payload: usize,
+}
+
+/// A kind of transport.
+///
+/// The operations that take a [`Locked`] exclude each other. The others race with all of them.
+/// Every operation is called in process context, and may sleep unless it says otherwise.
+pub trait Transport: Sized + Send + Sync + 'static {
+    /// What all transports of the class share.
+    type Shared: Send + Sync;
+    /// What the transport lock guards.
+    type State: Send;
+
+    /// The number by which users ask for the class.
+    const IDENT: c_int;
+    /// The protocol's name, of at most 31 bytes.
+    const NAME: &'static CStr;
+    /// The netids for IPv4 and for IPv6.
+    const NETIDS: [&'static CStr; 2];
+    /// How long an unused connection stays.
+    const IDLE_TIMEOUT: Msecs;
+    /// How long a call waits for its reply, for users that do not say.
+    const CALL_TIMEOUT: Msecs;
+    /// How many callbacks the server may have outstanding.
+    const CALLBACK_SLOTS: u32;
+
+    /// The static that holds the class.
+    fn class() -> &'static Class<Self>;
+
+    /// Makes the transport that SUNRPC knows as `id`, and its slots.
+    fn setup(
+        shared: &Arc<Self::Shared>,
+        id: u32,
+        server: SocketAddr,
+        slots: &mut Slots,
+    ) -> Result<Setup<Self>>;
+
+    /// Finds a slot for a task.
+    fn alloc_slot(xprt: &Xprt<Self>, request: SlotRequest<'_, Self>);
+
+    /// Takes a slot back from a task or a callback. This must not sleep.
+    fn free_slot(xprt: &Xprt<Self>, slot: FreeSlot);
+
+    /// How long to wait before [`Self::connect`].
+    fn connect_delay(state: &Self::State) -> Msecs;
+
+    /// Connects. The error goes to the waiting tasks, and most errors are fatal to them: see
+    /// `call_connect_status()`.
+    fn connect(xprt: &Locked<'_, Self>, state: &mut Self::State) -> Result;
+
+    /// Ends the connection, if there is one.
+    fn close(xprt: &Locked<'_, Self>, state: &mut Self::State);
+
+    /// Sends a call. On an error the call stays first in the queue, and the error goes to the task
+    /// that holds the lock, which may be another: it must be one that means "try again".
+    fn send_call(xprt: &Locked<'_, Self>, state: &mut Self::State, call: Call<'_, Self>) -> Result;
+
+    /// Sends the reply to a callback. Errors are as for [`Self::send_call`].
+    fn send_callback_reply(
+        xprt: &Locked<'_, Self>,
+        state: &mut Self::State,
+        reply: CallbackReply<'_>,
+    ) -> Result;
+
+    /// The task of `slot` wants its memory back, and will sleep until its loans are.
+    fn recall(xprt: &Xprt<Self>, slot: usize);
+
+    /// A call has had no reply in time.
+    fn timed_out(xprt: &Xprt<Self>);
+
+    /// Fault injection asks for the connection to be dropped.
+    fn inject_disconnect(xprt: &Xprt<Self>);
+
+    /// Callbacks will be served from now on.
+    fn enable_callbacks(xprt: &Xprt<Self>);
+
+    /// The longest callback, and reply to one. This must not sleep.
+    fn max_callback_len(xprt: &Xprt<Self>) -> usize;
+
+    /// The local end of the connection.
+    fn source(xprt: &Xprt<Self>) -> Option<SocketAddr>;
+
+    /// Prints the transport's line in `/proc/self/mountstats`.
+    fn print_stats(xprt: &Xprt<Self>, file: &SeqFile);
+}

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Request slots: an `rpc_rqst` with its buffers.
+
+use super::{xprt::Xprt, Transport};
+use crate::{bindings, buffer::Buffer, loan::Lender};
+use core::cell::UnsafeCell;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Full, Relaxed, Release},
+    types::Opaque,
+};
+
+/// Who may touch a slot.
+#[derive(Clone, Copy)]
+pub(super) enum Phase {
+    /// Nobody, until its [`FreeSlot`] is spent.
+    Free,
+    /// Its task or its callback.
+    Assigned,
+    /// The holder of its `Call`.
+    Sending,
+    /// Whoever is first to claim it, or its task once it is dequeued.
+    Sent,
+    /// The holder of its `Claim`.
+    Claimed,
+}
+
+pub(super) type ReleaseSendBuffer = unsafe extern "C" fn(*mut bindings::rpc_rqst);
+
+pub(super) struct Buffers {
+    pub(super) call: Buffer,
+    pub(super) reply: Buffer,
+    /// Where the server may write what does not fit the reply. It is never read.
+    pub(super) overflow: VVec<u8>,
+    /// The real `rq_release_snd_buf`, while ours stands in for it.
+    pub(super) release_send_buffer: Option<ReleaseSendBuffer>,
+}
+
+/// # Invariants
+///
+/// - It is entry `index` of its transport's slots.
+/// - `buffers` is used by the slot's task while the request is on neither of the transport's queues
+///   and unpinned, and by the holder of its `Call`.
+/// - Memory of the request is freed only after waiting on `lender`.
+#[repr(C)]
+pub(super) struct Slot {
+    rqst: Opaque<bindings::rpc_rqst>,
+    pub(super) index: usize,
+    phase: Atomic<u32>,
+    /// The connection on which the call was sent or the callback came.
+    pub(super) connection: Atomic<u32>,
+    pub(super) lender: Lender,
+    pub(super) buffers: UnsafeCell<Buffers>,
+}
+
+// SAFETY: Nothing in a slot is tied to a thread.
+unsafe impl Send for Slot {}
+// SAFETY: The invariants and SUNRPC's locking order all access to the cells.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    /// # Safety
+    ///
+    /// `rqst` must be the request of a slot that lives for `'a`.
+    pub(super) unsafe fn from_raw<'a>(rqst: *mut bindings::rpc_rqst) -> &'a Self {
+        // SAFETY: The request is the first field of the slot.
+        unsafe { &*rqst.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::rpc_rqst {
+        self.rqst.get()
+    }
+
+    /// Moves from `from` to `to`, if nobody else has moved first.
+    pub(super) fn advance(&self, from: Phase, to: Phase) -> bool {
+        self.phase.cmpxchg(from as u32, to as u32, Full).is_ok()
+    }
+
+    /// Ends the caller's turn with the slot.
+    pub(super) fn enter(&self, phase: Phase) {
+        self.phase.store(phase as u32, Release);
+    }
+
+    /// # Safety
+    ///
+    /// SUNRPC must be done with the request, and its loans must be back.
+    pub(super) unsafe fn release(&self) -> FreeSlot {
+        self.enter(Phase::Free);
+        FreeSlot(self.index)
+    }
+
+    /// Makes the buffers hold at least `call` and `reply` bytes, and returns how many bytes were
+    /// asked for of those that had to be replaced.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the slot's task, or have assigned it, and SUNRPC must have no buffers yet.
+    pub(super) unsafe fn reserve(
+        &self,
+        call: usize,
+        reply: usize,
+        gfp: bindings::gfp_t,
+    ) -> Result<usize> {
+        // SAFETY: A request without buffers is on no queue, and has lent nothing.
+        let buffers = unsafe { &mut *self.buffers.get() };
+        let mut regrown = 0;
+        for (buffer, len) in [(&mut buffers.call, call), (&mut buffers.reply, reply)] {
+            if buffer.len() < len {
+                *buffer = Buffer::new(len.checked_next_power_of_two().ok_or(ENOMEM)?, gfp)?;
+                regrown += len;
+            }
+        }
+        Ok(regrown)
+    }
+}
+
+/// The slots of a transport that is being set up.
+#[derive(Default)]
+pub struct Slots(pub(super) KVVec<Slot>);
+
+impl Slots {
+    /// Makes room for exactly `count` slots, if none has been added yet.
+    pub fn reserve(&mut self, count: usize) -> Result {
+        Ok(self.0.reserve(count, GFP_KERNEL)?)
+    }
+
+    /// Adds a slot whose two buffers start out `buffer_len` bytes long.
+    pub fn add(&mut self, buffer_len: usize) -> Result<FreeSlot> {
+        let index = self.0.len();
+        let buffers = Buffers {
+            call: Buffer::new(buffer_len, kernel::bindings::GFP_KERNEL)?,
+            reply: Buffer::new(buffer_len, kernel::bindings::GFP_KERNEL)?,
+            overflow: VVec::new(),
+            release_send_buffer: None,
+        };
+        let slot = Slot {
+            rqst: Opaque::zeroed(),
+            index,
+            phase: Atomic::new(Phase::Free as u32),
+            connection: Atomic::new(0),
+            lender: Lender::new(),
+            buffers: UnsafeCell::new(buffers),
+        };
+        self.0.push(slot, GFP_KERNEL)?;
+        Ok(FreeSlot(index))
+    }
+}
+
+/// A slot that SUNRPC is not using. Slots are numbered from zero, in the order they were added.
+#[must_use]
+pub struct FreeSlot(usize);
+
+impl FreeSlot {
+    /// The slot's number.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.0
+    }
+}
+
+impl<T: Transport> Xprt<T> {
+    /// Takes the slot that `free` names, which could fail only for a slot of another transport.
+    pub(super) fn assign(&self, free: &FreeSlot) -> Option<&Slot> {
+        let slot = self.slots.get(free.0)?;
+        slot.advance(Phase::Free, Phase::Assigned).then_some(slot)
+    }
+
+    /// Gives `free` to the task that is first in line for a slot, or back if there is none.
+    pub fn offer_slot(&self, free: FreeSlot) -> Option<FreeSlot> {
+        let slot = self.assign(&free)?;
+        // SAFETY: The request is unused and lives as long as the transport. SUNRPC clears it.
+        let taken = unsafe { bindings::xprt_wake_up_backlog(self.as_raw(), slot.as_raw()) };
+        // SAFETY: If nobody took the request, it is as unused as before.
+        (!taken).then(|| unsafe { slot.release() })
+    }
+
+    pub(super) fn count_regrown(&self, bytes: usize) {
+        self.regrown.add(bytes as u64, Relaxed);
+    }
+}
+
+/// A task's request for a slot.
+///
+/// Nothing may come between finding no slot and [`Self::wait`], nor between [`Xprt::offer_slot`]
+/// and keeping the slot, or a task can sleep beside a free slot. Neither call sleeps.
+///
+/// # Invariants
+///
+/// `task` is the running task, uses `xprt` and has no slot.
+#[must_use]
+pub struct SlotRequest<'a, T: Transport> {
+    pub(super) xprt: &'a Xprt<T>,
+    pub(super) task: *mut bindings::rpc_task,
+}
+
+impl<T: Transport> SlotRequest<'_, T> {
+    /// Gives the task a slot.
+    pub fn grant(self, free: FreeSlot) {
+        let Some(slot) = self.xprt.assign(&free) else {
+            return;
+        };
+        // SAFETY: The request is ours until the task has it, and the task is the running one.
+        unsafe {
+            slot.as_raw().write_bytes(0, 1);
+            (*self.task).tk_rqstp = slot.as_raw();
+            (*self.task).tk_status = 0;
+        }
+    }
+
+    /// Has the task wait for [`Xprt::offer_slot`].
+    pub fn wait(self) {
+        // SAFETY: The task is running and uses this transport.
+        unsafe { bindings::xprt_add_backlog_noncongested(self.xprt.as_raw(), self.task) };
+    }
+}

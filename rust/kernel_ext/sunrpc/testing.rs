@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A real transport without a client, for a driver's KUnit tests.
+
+use super::{xprt::Xprt, Transport};
+use crate::{bindings, net::raw_address};
+use core::{net::SocketAddr, ops::Deref};
+use kernel::{error::from_err_ptr, prelude::*};
+
+/// A transport that never connects. The test stands in for SUNRPC's tasks.
+///
+/// # Invariants
+///
+/// The transport is live and has no other user, and we hold its `XPRT_LOCKED` bit.
+pub struct Detached<T: Transport>(&'static Xprt<T>);
+
+impl<T: Transport> Detached<T> {
+    /// Has the registered class of `T` make a transport to `server`.
+    pub fn new(server: SocketAddr) -> Result<Self> {
+        let mut address = raw_address(server);
+        // SAFETY: Zero is valid for the arguments that are left out. The caller runs in the class's
+        // module, which is therefore loaded. Nobody else knows of the new transport.
+        unsafe {
+            let mut arguments: bindings::xprt_create = core::mem::zeroed();
+            arguments.net = &raw mut bindings::init_net;
+            arguments.dstaddr = (&raw mut address).cast();
+            let setup = (*T::class().as_raw()).setup.ok_or(ENOENT)?;
+            let raw = from_err_ptr(setup(&raw mut arguments))?;
+            (*raw).state |= 1 << bindings::XPRT_LOCKED;
+            Ok(Self(Xprt::from_raw(raw)))
+        }
+    }
+
+    /// The congestion window.
+    pub fn window(&self) -> c_ulong {
+        // SAFETY: The transport is live, and the lock guards the window.
+        self.with_transport_lock(|| unsafe { (*self.as_raw()).cwnd })
+    }
+
+    /// Sets the congestion window, as a reply would.
+    pub fn set_window(&self, window: c_ulong) {
+        // SAFETY: The transport is live, and the lock guards the window.
+        self.with_transport_lock(|| unsafe { (*self.as_raw()).cwnd = window });
+    }
+
+    /// Has the request of every slot ask for a credit, and counts those that then hold one.
+    pub fn admitted_calls(&self) -> usize {
+        let admitted = self.slots.iter().filter(|slot| {
+            // SAFETY: The request is the transport's, and no task is using it.
+            unsafe { bindings::xprt_request_get_cong(self.as_raw(), slot.as_raw()) }
+        });
+        admitted.count()
+    }
+
+    /// Calls the transport's `close` operation.
+    pub fn close(&self) {
+        // SAFETY: The transport is live, and we hold its lock.
+        unsafe {
+            if let Some(close) = (*(*self.as_raw()).ops).close {
+                close(self.as_raw());
+            }
+        }
+    }
+}
+
+impl<T: Transport> Deref for Detached<T> {
+    type Target = Xprt<T>;
+
+    fn deref(&self) -> &Xprt<T> {
+        self.0
+    }
+}
+
+impl<T: Transport> Drop for Detached<T> {
+    fn drop(&mut self) {
+        // SAFETY: We are the only user, and hold the lock.
+        unsafe { Xprt::<T>::destroy(self.0.as_raw()) };
+    }
+}

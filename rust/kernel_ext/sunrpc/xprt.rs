@@ -1,0 +1,378 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A transport, from its creation to its destruction.
+
+use super::{
+    address::Strings,
+    class::Class,
+    operations::Operations,
+    slot::{Slot, Slots},
+    Setup, Transport,
+};
+use crate::{
+    bindings,
+    loan::{Lender, Loan},
+    net::{read_address, Namespace},
+};
+use core::{cell::UnsafeCell, marker::PhantomData, net::SocketAddr, ops::Deref, ptr::NonNull};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    time::{msecs_to_jiffies, Msecs},
+    types::{Opaque, ScopeGuard},
+};
+
+/// An `rpc_xprt` and the driver's data, which this dereferences to.
+///
+/// # Invariants
+///
+/// - It is an allocation of `xprt_alloc`, and stays valid until its handles are dropped.
+/// - `state` is used only by the holder of `XPRT_LOCKED`.
+/// - Every request of `raw` is one of `slots`.
+#[repr(C)]
+pub struct Xprt<T: Transport> {
+    raw: Opaque<bindings::rpc_xprt>,
+    pub(super) connect_work: Opaque<bindings::delayed_work>,
+    pub(super) put_work: Opaque<bindings::work_struct>,
+    timeout: bindings::rpc_timeout,
+    handles: Lender,
+    pub(super) regrown: Atomic<u64>,
+    pub(super) strings: Strings,
+    pub(super) slots: KVVec<Slot>,
+    data: Arc<T>,
+    state: UnsafeCell<Option<T::State>>,
+}
+
+// SAFETY: SUNRPC's locks guard `raw`, and `state`, which is `Send`, is used by one thread at a time.
+unsafe impl<T: Transport> Sync for Xprt<T> {}
+
+impl<T: Transport> Deref for Xprt<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.data
+    }
+}
+
+/// What SUNRPC counts for a transport.
+pub struct Counters {
+    /// Port lookups.
+    pub binds: usize,
+    /// Connections made.
+    pub connects: usize,
+    /// Time spent making them.
+    pub connect_seconds: usize,
+    /// Time since the connection was last used, or zero without one.
+    pub idle_seconds: usize,
+    /// Messages sent.
+    pub sends: usize,
+    /// Replies received.
+    pub receives: usize,
+    /// Replies that matched no call.
+    pub bad_xids: usize,
+    /// The number of calls in flight, summed over all sends.
+    pub summed_in_flight: u64,
+    /// The number of tasks without a slot, summed over all sends.
+    pub summed_backlog: u64,
+    /// Bytes of slot buffers that had to be replaced with larger ones.
+    pub regrown_bytes: u64,
+}
+
+/// Reads a field that C code updates under a lock, or under none, when any recent value will do.
+macro_rules! peek {
+    ($xprt:expr, $($field:ident).+) => {{
+        let raw = $xprt.as_raw();
+        // SAFETY: The transport is valid, and the field is an aligned integer.
+        unsafe { (&raw const (*raw).$($field).+).read_volatile() }
+    }};
+}
+
+pub(super) fn jiffies() -> c_ulong {
+    // SAFETY: `jiffies` is always valid, and is meant to be read this way.
+    unsafe { (&raw const bindings::jiffies).read_volatile() }
+}
+
+impl<T: Transport> Xprt<T> {
+    /// # Safety
+    ///
+    /// `arguments` must be as SUNRPC passes them. `class` must be filled in, and the caller must
+    /// hold a reference to its module.
+    pub(super) unsafe fn create(
+        arguments: &bindings::xprt_create,
+        class: &'static Class<T>,
+        shared: &Arc<T::Shared>,
+    ) -> Result<*mut bindings::rpc_xprt> {
+        const_assert!(align_of::<Self>() <= kernel::bindings::ARCH_SLAB_MINALIGN);
+        // SAFETY: SUNRPC's callers pass a whole socket address.
+        let server = unsafe { read_address(arguments.dstaddr.cast()) }?;
+
+        // SAFETY: The namespace is valid, and the size covers an `rpc_xprt`.
+        let raw = unsafe { bindings::xprt_alloc(arguments.net, size_of::<Self>(), 0, 0) };
+        if raw.is_null() {
+            return Err(ENOMEM);
+        }
+        // SAFETY: The guard runs only before `raw` is shared.
+        let unwind = ScopeGuard::new(|| unsafe {
+            Strings::uninstall(raw);
+            bindings::xprt_free(raw);
+        });
+        let this = raw.cast::<Self>();
+
+        // SAFETY: The allocation is ours alone, is large enough for `Self`, and does not move.
+        let id = unsafe {
+            (&raw mut (*this).strings).write(Strings::new(server));
+            (*this).strings.install(raw, server, T::NAME, T::NETIDS)?;
+            (*raw).id
+        };
+
+        let mut slots = Slots::default();
+        let Setup {
+            data,
+            state,
+            max_requests,
+            max_payload,
+        } = T::setup(shared, id, server, &mut slots)?;
+        unwind.dismiss();
+
+        let timeout = msecs_to_jiffies(T::CALL_TIMEOUT);
+        // SAFETY: As above. The allocation is zeroed, which initialises the fields not written here.
+        // The caller's reference to the module lets us take another, which `destroy` drops.
+        unsafe {
+            (&raw mut (*this).slots).write(slots.0);
+            (&raw mut (*this).data).write(data);
+            (&raw mut (*this).state).write(UnsafeCell::new(Some(state)));
+            (*this).timeout.to_initval = timeout;
+            (*this).timeout.to_maxval = timeout;
+            let (connect, put) = (Operations::<T>::connect_work, Operations::<T>::put_work);
+            bindings::init_delayed_work((*this).connect_work.get(), Some(connect));
+            bindings::init_work((*this).put_work.get(), Some(put));
+
+            (*raw).ops = Operations::<T>::TABLE;
+            (*raw).xprt_class = class.as_raw();
+            (*raw).timeout = &raw const (*this).timeout;
+            (*raw).connect_timeout = timeout;
+            (*raw).max_reconnect_timeout = timeout;
+            (*raw).bind_timeout = timeout;
+            (*raw).idle_timeout = msecs_to_jiffies(T::IDLE_TIMEOUT);
+            (*raw).max_reqs = max_requests;
+            (*raw).max_payload = max_payload;
+            // The protocol that rpcbind, the lock manager and the like use to reach this server.
+            (*raw).prot = bindings::IPPROTO_TCP as c_int;
+            if server.port() != 0 {
+                bindings::xprt_set_bound(raw);
+            }
+            bindings::__module_get((*class.as_raw()).owner);
+        }
+        Ok(raw)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must come from [`Self::create`]. SUNRPC must be done with it and hold `XPRT_LOCKED`.
+    pub(super) unsafe fn destroy(raw: *mut bindings::rpc_xprt) {
+        let this = raw.cast::<Self>();
+        // SAFETY: The transport is valid until `xprt_free`, and its lock is ours. Once the work has
+        // stopped and the handles are gone, nothing else refers to the fields that are dropped.
+        unsafe {
+            bindings::cancel_delayed_work_sync((*this).connect_work.get());
+            (*this).with_lock(T::close);
+            *(*this).state.get() = None;
+            (*this).handles.wait();
+            bindings::cancel_work_sync((*this).put_work.get());
+            (&raw mut (*this).data).drop_in_place();
+            (&raw mut (*this).slots).drop_in_place();
+
+            let module = (*(*raw).xprt_class).owner;
+            Strings::uninstall(raw);
+            bindings::xprt_free(raw);
+            bindings::module_put(module);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must come from [`Self::create`], and must not be destroyed during `'a`.
+    pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::rpc_xprt) -> &'a Self {
+        // SAFETY: The `rpc_xprt` is the first field.
+        unsafe { &*raw.cast() }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::rpc_xprt {
+        self.raw.get()
+    }
+
+    /// Calls `f` with what the transport lock guards. Returns `None` during destruction.
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold `XPRT_LOCKED`.
+    pub(super) unsafe fn with_lock<R>(
+        &self,
+        f: impl FnOnce(&Locked<'_, T>, &mut T::State) -> R,
+    ) -> Option<R> {
+        // SAFETY: The lock guards `state`, and no operation that takes it calls another.
+        let state = unsafe { &mut *self.state.get() }.as_mut()?;
+        Some(f(&Locked(self, PhantomData), state))
+    }
+
+    /// Calls `f` under the spinlock that guards the congestion window.
+    pub(super) fn with_transport_lock<R>(&self, f: impl FnOnce() -> R) -> R {
+        // SAFETY: The transport is valid.
+        with_spinlock(unsafe { &raw mut (*self.as_raw()).transport_lock }, f)
+    }
+
+    /// Calls `f` under the spinlock that guards the send and receive queues.
+    pub(super) fn with_queue_lock<R>(&self, f: impl FnOnce() -> R) -> R {
+        // SAFETY: The transport is valid.
+        with_spinlock(unsafe { &raw mut (*self.as_raw()).queue_lock }, f)
+    }
+
+    /// A number that changes when a connection is made and when it starts to close.
+    pub(super) fn connection(&self) -> u32 {
+        peek!(self, connect_cookie)
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        // SAFETY: The transport is valid.
+        unsafe { bindings::xprt_connected(self.as_raw()) != 0 }
+    }
+
+    pub(super) fn is_swapping(&self) -> bool {
+        peek!(self, swapper.counter) != 0
+    }
+
+    /// A reference that can be kept.
+    pub fn handle(&self) -> XprtHandle<T> {
+        XprtHandle {
+            xprt: NonNull::from(self),
+            // SAFETY: `destroy` waits on `handles`.
+            _loan: unsafe { self.handles.lend() },
+        }
+    }
+
+    /// The network namespace that the transport lives in.
+    pub fn net(&self) -> &Namespace {
+        // SAFETY: The transport holds a reference to its namespace, and never changes it.
+        unsafe { &*(*self.as_raw()).xprt_net.cast() }
+    }
+
+    /// The longest that the transport's user wants an attempt to connect to take.
+    pub fn connect_timeout(&self) -> Msecs {
+        let seconds = peek!(self, connect_timeout).div_ceil(bindings::HZ);
+        Msecs::try_from(seconds.saturating_mul(1000)).unwrap_or(Msecs::MAX)
+    }
+
+    /// Has [`Transport::close`] called soon. This does not sleep.
+    pub fn force_disconnect(&self) {
+        // SAFETY: The transport is valid. During destruction its lock is held, so nothing is queued.
+        unsafe { bindings::xprt_force_disconnect(self.as_raw()) };
+    }
+
+    /// Lets tasks send again after [`Locked::wait_for_room`]. This does not sleep.
+    pub fn room_available(&self) {
+        // SAFETY: The transport is valid.
+        unsafe { bindings::xprt_write_space(self.as_raw()) };
+    }
+
+    /// A snapshot of the counters.
+    pub fn counters(&self) -> Counters {
+        let idle = match self.is_connected() {
+            true => jiffies().wrapping_sub(peek!(self, last_used)),
+            false => 0,
+        };
+        Counters {
+            binds: peek!(self, stat.bind_count),
+            connects: peek!(self, stat.connect_count),
+            connect_seconds: peek!(self, stat.connect_time) / bindings::HZ,
+            // The transport may have been used since we read the time.
+            idle_seconds: (idle as c_long).max(0) as c_ulong / bindings::HZ,
+            sends: peek!(self, stat.sends),
+            receives: peek!(self, stat.recvs),
+            bad_xids: peek!(self, stat.bad_xids),
+            summed_in_flight: peek!(self, stat.req_u),
+            summed_backlog: peek!(self, stat.bklog_u),
+            regrown_bytes: self.regrown.load(Relaxed),
+        }
+    }
+}
+
+/// Only for the spinlocks of a valid transport, which `xprt_alloc` has initialised.
+fn with_spinlock<R>(lock: *mut bindings::spinlock_t, f: impl FnOnce() -> R) -> R {
+    // SAFETY: Both callers pass such a lock.
+    unsafe { bindings::spin_lock(lock) };
+    let result = f();
+    // SAFETY: We hold the lock.
+    unsafe { bindings::spin_unlock(lock) };
+    result
+}
+
+/// Keeps a transport's memory valid, but does not keep SUNRPC from destroying it.
+///
+/// Destruction closes the transport, drops its state and then waits for all handles.
+pub struct XprtHandle<T: Transport> {
+    xprt: NonNull<Xprt<T>>,
+    _loan: Loan,
+}
+
+// SAFETY: It is a shared reference to an `Xprt`, which is `Sync`.
+unsafe impl<T: Transport> Send for XprtHandle<T> {}
+// SAFETY: As above.
+unsafe impl<T: Transport> Sync for XprtHandle<T> {}
+
+impl<T: Transport> Deref for XprtHandle<T> {
+    type Target = Xprt<T>;
+
+    fn deref(&self) -> &Xprt<T> {
+        // SAFETY: Destruction waits for our loan.
+        unsafe { self.xprt.as_ref() }
+    }
+}
+
+/// Proof that the caller holds the transport's `XPRT_LOCKED` bit.
+pub struct Locked<'a, T: Transport>(&'a Xprt<T>, PhantomData<*const ()>);
+
+impl<T: Transport> Deref for Locked<'_, T> {
+    type Target = Xprt<T>;
+
+    fn deref(&self) -> &Xprt<T> {
+        self.0
+    }
+}
+
+impl<T: Transport> Locked<'_, T> {
+    /// The server. rpcbind can change its port, and sysfs its address.
+    pub fn server(&self) -> Result<SocketAddr> {
+        // SAFETY: The field is large enough for any family. sysfs writes it under the lock we hold.
+        unsafe { read_address(&raw const (*self.as_raw()).addr) }
+    }
+
+    /// Sets the largest payload that users are told they can send or receive.
+    pub fn set_max_payload(&self, bytes: usize) {
+        // SAFETY: The transport is valid, and readers take no lock.
+        unsafe { (&raw mut (*self.as_raw()).max_payload).write_volatile(bytes) };
+    }
+
+    /// Keeps tasks from sending until [`Xprt::room_available`] or the connection's end.
+    pub fn wait_for_room(&self) {
+        // SAFETY: The transport is valid.
+        unsafe { bindings::xprt_wait_for_buffer_space(self.as_raw()) };
+    }
+
+    /// Sets the congestion window to `window`, and takes back the credit of every call.
+    pub fn reset_window(&self, window: c_ulong) {
+        let raw = self.as_raw();
+        // The total and its parts go together, or a later release would take it below zero.
+        // SAFETY: The transport and its requests are valid, and the lock guards these fields. The
+        // only other writer is the clearing of an unused request, which writes the same value.
+        self.with_transport_lock(|| unsafe {
+            for slot in &self.slots {
+                (&raw mut (*slot.as_raw()).rq_cong).write_volatile(0);
+            }
+            (*raw).cong = 0;
+            (*raw).cwnd = window;
+        });
+    }
+}
