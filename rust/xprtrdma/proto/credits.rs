@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Flow control (RFC 8166, section 3.3), and the Receives that must back it.
+
+/// How many calls may await a reply. Never zero, which would stall the connection for good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Credits(u32);
+
+impl Credits {
+    pub(crate) const ONE: Self = Self(1);
+
+    /// What `grant` is worth to a client that can have `max` calls outstanding.
+    pub(crate) fn granted(grant: u32, max: u32) -> Self {
+        Self(grant.min(max).max(1))
+    }
+
+    pub(crate) fn get(self) -> u32 {
+        self.0
+    }
+}
+
+/// How many Receives to post so that `posted` covers `needed`.
+///
+/// Going `batch` beyond the need lets that many replies pass before the next post.
+pub(crate) fn receives_to_post(posted: u32, needed: u32, batch: u32) -> u32 {
+    if posted >= needed {
+        return 0;
+    }
+    needed.saturating_add(batch) - posted
+}

@@ -1,0 +1,14 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The protocol's decisions, free of the kernel.
+//!
+//! Only `core` is used here, so `tools/testing/proto` tests these very files on the host.
+
+pub(crate) mod call;
+pub(crate) mod credits;
+pub(crate) mod limits;
+pub(crate) mod plan;
+pub(crate) mod private_data;
+pub(crate) mod reply;
+pub(crate) mod send_budget;
+pub(crate) mod wire;

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What travels inline and what in chunks, and so how large a payload can be.
+
+use super::{call::header_len, wire::xdr_pad};
+
+/// The most that NFS moves in one READ or WRITE.
+pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
+
+/// The largest Send in each direction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Thresholds {
+    pub(crate) send: usize,
+    pub(crate) recv: usize,
+}
+
+/// How a call reaches the server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CallMode {
+    Inline,
+    /// The server reads the payload, which belongs at `position` of the message.
+    ReadChunk {
+        position: usize,
+    },
+    /// The server reads the whole message from a Read chunk at position zero.
+    Long,
+}
+
+/// How a reply is to come back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum ReplyMode {
+    Inline,
+    /// The server writes the payload and sends the rest inline.
+    WriteChunk,
+    /// The server writes the whole message.
+    ReplyChunk,
+}
+
+/// An RPC message, or the room for one, as SUNRPC lays it out.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shape {
+    pub(crate) head: usize,
+    pub(crate) payload: usize,
+    /// Starts with the payload's XDR padding.
+    pub(crate) tail: usize,
+    /// Whether the payload may travel apart from the rest.
+    pub(crate) direct: bool,
+    /// The most segments that the payload alone would need.
+    pub(crate) payload_segments: usize,
+}
+
+impl Shape {
+    fn len(&self) -> usize {
+        self.head
+            .saturating_add(self.payload)
+            .saturating_add(self.tail)
+    }
+
+    /// What is left once the payload and its padding are in a chunk, if they can be.
+    fn reduced_len(&self) -> Option<usize> {
+        let tail = self.tail.checked_sub(xdr_pad(self.payload))?;
+        (self.direct && self.payload != 0).then_some(self.head.saturating_add(tail))
+    }
+}
+
+/// Chooses how a reply of at most `room` comes back (core rule 4).
+pub(crate) fn reply_mode(room: &Shape, threshold: usize) -> ReplyMode {
+    let fits = |mode, segments, len| header_len(0, mode, segments).saturating_add(len) <= threshold;
+
+    if fits(ReplyMode::Inline, 0, room.len()) {
+        return ReplyMode::Inline;
+    }
+    match room.reduced_len() {
+        Some(len) if fits(ReplyMode::WriteChunk, room.payload_segments, len) => {
+            ReplyMode::WriteChunk
+        }
+        _ => ReplyMode::ReplyChunk,
+    }
+}
+
+/// Chooses how `call` travels, given the `offered` segments that its header must also carry (core
+/// rule 4).
+pub(crate) fn call_mode(
+    call: &Shape,
+    reply: ReplyMode,
+    offered: usize,
+    threshold: usize,
+) -> CallMode {
+    let fits = |reads, len| header_len(reads, reply, offered).saturating_add(len) <= threshold;
+
+    if fits(0, call.len()) {
+        return CallMode::Inline;
+    }
+    match call.reduced_len() {
+        Some(len) if fits(call.payload_segments, len) => CallMode::ReadChunk {
+            position: call.head,
+        },
+        _ => CallMode::Long,
+    }
+}
+
+/// How client memory is made reachable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Registration {
+    /// A segment is a memory region of up to so many pages.
+    Frwr { region_pages: usize },
+    /// A segment is a physically contiguous run, which may be a single page.
+    Physical,
+}
+
+/// A whole message has a segment for its head and one for its tail, beside those of its payload.
+const FRAME_SEGMENTS: usize = 2;
+/// The message that goes the other way from a large payload: a frame, and a page off alignment.
+const OPPOSITE_SEGMENTS: usize = FRAME_SEGMENTS + 2;
+
+impl Registration {
+    fn pages_per_segment(self) -> usize {
+        match self {
+            Self::Frwr { region_pages } => region_pages.max(1),
+            Self::Physical => 1,
+        }
+    }
+
+    /// The most segments that a gapless run of `pages` can need.
+    pub(crate) fn segments(self, pages: usize) -> usize {
+        pages.div_ceil(self.pages_per_segment())
+    }
+
+    /// The most segments, in both directions together, of a call with `payload` bytes.
+    pub(crate) fn segments_per_call(self, payload: usize, page_size: usize) -> usize {
+        self.segments(payload / page_size + 1) + FRAME_SEGMENTS + OPPOSITE_SEGMENTS
+    }
+}
+
+/// The largest payload whose chunk lists are sure to fit both thresholds (core rule 3).
+///
+/// The worst case is a whole message in a chunk, as with krb5p, its payload off page alignment.
+pub(crate) fn max_payload(mode: Registration, thresholds: Thresholds, page_size: usize) -> usize {
+    let fits = |pages: &usize| {
+        let segments = mode.segments(pages + 1) + FRAME_SEGMENTS;
+        let large_call = header_len(segments, ReplyMode::ReplyChunk, OPPOSITE_SEGMENTS);
+        let large_offer = header_len(OPPOSITE_SEGMENTS, ReplyMode::ReplyChunk, segments);
+        let large_reply = header_len(0, ReplyMode::ReplyChunk, segments);
+        large_call.max(large_offer) <= thresholds.send && large_reply <= thresholds.recv
+    };
+    (1..=MAX_PAYLOAD / page_size).rev().find(fits).unwrap_or(0) * page_size
+}

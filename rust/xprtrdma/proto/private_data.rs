@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection manager's private data (RFC 8797).
+
+use super::plan::Thresholds;
+
+const IDENTIFIER: [u8; 4] = 0xf6ab_0e18_u32.to_be_bytes();
+const VERSION: u8 = 1;
+const REMOTE_INVALIDATION: u8 = 1;
+const LEN: usize = 8;
+
+/// Sizes travel in these units, and one unit is what a silent peer is taken to have.
+pub(crate) const MIN_THRESHOLD: usize = 1024;
+
+fn encode_size(size: usize) -> u8 {
+    u8::try_from((size / MIN_THRESHOLD).saturating_sub(1)).unwrap_or(u8::MAX)
+}
+
+fn decode_size(code: u8) -> usize {
+    (usize::from(code) + 1) * MIN_THRESHOLD
+}
+
+/// The thresholds that the server will understand when we advertise `wanted`.
+pub(crate) fn advertised(wanted: Thresholds) -> Thresholds {
+    Thresholds {
+        send: decode_size(encode_size(wanted.send)),
+        recv: decode_size(encode_size(wanted.recv)),
+    }
+}
+
+pub(crate) fn encode(ours: Thresholds, remote_invalidation: bool) -> [u8; LEN] {
+    let [a, b, c, d] = IDENTIFIER;
+    let flags = u8::from(remote_invalidation) * REMOTE_INVALIDATION;
+    let (send, recv) = (encode_size(ours.send), encode_size(ours.recv));
+    [a, b, c, d, VERSION, flags, send, recv]
+}
+
+/// The thresholds of a connection whose server answered with `theirs`.
+pub(crate) fn negotiate(ours: Thresholds, theirs: &[u8]) -> Thresholds {
+    // The fabric may put data of its own first, so the identifier can be at any offset.
+    let found = theirs.windows(LEN).find_map(|window| match *window {
+        [a, b, c, d, VERSION, _, send, recv] if [a, b, c, d] == IDENTIFIER => Some((send, recv)),
+        _ => None,
+    });
+    let (their_send, their_recv) = found.unwrap_or((0, 0));
+    Thresholds {
+        send: ours.send.min(decode_size(their_recv)),
+        recv: ours.recv.min(decode_size(their_send)),
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Room in the Send Queue, and which Sends are signalled.
+//!
+//! An unsignalled Send keeps its entries until a later signalled one completes. Two things must
+//! therefore hold whenever no signalled Send is in flight: fewer than a batch of Sends are unswept,
+//! and the largest call still has room. Without them, nothing would ever wake a waiting task.
+
+use super::limits::{signal_batch, Limits};
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Usage {
+    sends: u32,
+    work: u32,
+}
+
+#[derive(Debug)]
+pub(crate) struct SendBudget {
+    limits: Limits,
+    /// Unswept Sends with their registrations, and the invalidations that they may yet need.
+    used: Usage,
+    /// What was posted after the last signalled Send.
+    unsignalled: Usage,
+}
+
+/// The Send Queue entries of one Send and its registrations.
+#[must_use]
+#[derive(Debug)]
+pub(crate) struct SendCharge(u32);
+
+/// The entries kept for invalidating one call's regions, so that doing so never has to wait.
+#[must_use]
+#[derive(Debug)]
+pub(crate) struct FenceCharge(u32);
+
+#[derive(Debug)]
+pub(crate) struct Admission {
+    pub(crate) signalled: bool,
+    pub(crate) send: SendCharge,
+    pub(crate) fence: FenceCharge,
+}
+
+impl SendBudget {
+    pub(crate) fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            used: Usage::default(),
+            unsignalled: Usage::default(),
+        }
+    }
+
+    fn fits_largest_call(&self, usage: Usage) -> bool {
+        usage.sends < self.limits.send_ring()
+            && usage.work + self.limits.work_of_largest_call() <= self.limits.send_depth()
+    }
+
+    /// Whether any call could be admitted now.
+    pub(crate) fn has_room(&self) -> bool {
+        self.fits_largest_call(self.used)
+    }
+
+    /// Charges for a Send with `regions` registrations. An `urgent` one is always signalled.
+    pub(crate) fn admit(&mut self, regions: u32, urgent: bool) -> Option<Admission> {
+        if regions > self.limits.regions_per_call || !self.has_room() {
+            return None;
+        }
+        let work = regions + 1;
+        self.used.sends += 1;
+        self.used.work += work + regions;
+        self.unsignalled.sends += 1;
+        self.unsignalled.work += work;
+
+        let signalled = urgent
+            || self.unsignalled.sends >= signal_batch(self.limits.max_calls)
+            || !self.fits_largest_call(self.unsignalled);
+        if signalled {
+            self.unsignalled = Usage::default();
+        }
+        Some(Admission {
+            signalled,
+            send: SendCharge(work),
+            fence: FenceCharge(regions),
+        })
+    }
+
+    pub(crate) fn swept(&mut self, charge: SendCharge) {
+        self.used.sends -= 1;
+        self.used.work -= charge.0;
+    }
+
+    pub(crate) fn fenced(&mut self, charge: FenceCharge) {
+        self.used.work -= charge.0;
+    }
+}

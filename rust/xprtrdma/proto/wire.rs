@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The vocabulary of the RPC-over-RDMA version 1 header (RFC 8166, section 4).
+
+pub(crate) const VERSION: u32 = 1;
+
+pub(crate) const RDMA_MSG: u32 = 0;
+pub(crate) const RDMA_NOMSG: u32 = 1;
+pub(crate) const RDMA_ERROR: u32 = 4;
+
+pub(crate) const ERR_VERS: u32 = 1;
+pub(crate) const ERR_CHUNK: u32 = 2;
+
+/// A header whose three chunk lists are empty.
+pub(crate) const FIXED_HEADER_LEN: usize = 28;
+/// A segment of a Write or Reply chunk.
+pub(crate) const WRITE_SEGMENT_LEN: usize = 16;
+/// An entry of the Read list: its discriminator, its position and a segment.
+pub(crate) const READ_SEGMENT_LEN: usize = 24;
+
+/// What ties a reply to its call, in host byte order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Xid(pub(crate) u32);
+
+/// The key under which the server may reach a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Rkey(pub(crate) u32);
+
+/// A run of client memory that the server may reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Segment {
+    pub(crate) handle: Rkey,
+    pub(crate) length: u32,
+    pub(crate) offset: u64,
+}
+
+/// The zero bytes that XDR puts after `len` bytes of opaque data.
+pub(crate) const fn xdr_pad(len: usize) -> usize {
+    len.wrapping_neg() % 4
+}
+
+/// Takes XDR items off the front of untrusted bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
+
+impl Reader<'_> {
+    fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
+        let (bytes, rest) = self.0.split_first_chunk()?;
+        self.0 = rest;
+        Some(*bytes)
+    }
+
+    pub(crate) fn word(&mut self) -> Option<u32> {
+        self.bytes().map(u32::from_be_bytes)
+    }
+
+    pub(crate) fn segment(&mut self) -> Option<Segment> {
+        Some(Segment {
+            handle: Rkey(self.word()?),
+            length: self.word()?,
+            offset: u64::from_be_bytes(self.bytes()?),
+        })
+    }
+}
+
+/// Puts XDR items at the front of what is left of a buffer.
+pub(crate) struct Writer<'a>(pub(crate) &'a mut [u8]);
+
+impl Writer<'_> {
+    fn bytes<const N: usize>(&mut self, bytes: [u8; N]) -> Option<()> {
+        let (room, rest) = core::mem::take(&mut self.0).split_first_chunk_mut()?;
+        *room = bytes;
+        self.0 = rest;
+        Some(())
+    }
+
+    pub(crate) fn word(&mut self, word: u32) -> Option<()> {
+        self.bytes(word.to_be_bytes())
+    }
+
+    pub(crate) fn segment(&mut self, segment: &Segment) -> Option<()> {
+        self.word(segment.handle.0)?;
+        self.word(segment.length)?;
+        self.bytes(segment.offset.to_be_bytes())
+    }
+}

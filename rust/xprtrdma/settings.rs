@@ -1,0 +1,92 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sysctls under `sunrpc.`, whose first values are the module's parameters.
+
+use crate::{
+    module_parameters as parameters,
+    proto::{plan::Thresholds, private_data},
+};
+use kernel::{
+    module_param::ModuleParamAccess,
+    page::PAGE_SIZE,
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+use kernel_ext::sysctl::{Registration, Setting};
+
+const FRWR: i32 = 5;
+const PHYSICAL: i32 = 6;
+
+static SLOTS: Setting = Setting::new(c"rdma_slot_table_entries", 4..=16384);
+static INLINE_READ: Setting = Setting::new(c"rdma_max_inline_read", 1024..=65536);
+static INLINE_WRITE: Setting = Setting::new(c"rdma_max_inline_write", 1024..=65536);
+static STRATEGY: Setting = Setting::new(c"rdma_memreg_strategy", 0..=PHYSICAL);
+static REGION_PAGES: Setting = Setting::new(c"rdma_max_mr_pages", 16..=512);
+// These two do nothing, in the C client too. They exist so that old configuration still applies.
+static PADDING: Setting = Setting::new(c"rdma_inline_write_padding", 0..=PAGE_SIZE as i32);
+static PAD_OPTIMIZE: Setting = Setting::new(c"rdma_pad_optimize", i32::MIN..=i32::MAX);
+
+static ALL: [(&Setting, &ModuleParamAccess<i32>); 7] = [
+    (&SLOTS, &parameters::rdma_slot_table_entries),
+    (&INLINE_READ, &parameters::rdma_max_inline_read),
+    (&INLINE_WRITE, &parameters::rdma_max_inline_write),
+    (&STRATEGY, &parameters::rdma_memreg_strategy),
+    (&REGION_PAGES, &parameters::rdma_max_mr_pages),
+    (&PADDING, &parameters::rdma_inline_write_padding),
+    (&PAD_OPTIMIZE, &parameters::rdma_pad_optimize),
+];
+
+pub(crate) fn load_parameters() -> Result {
+    for (setting, parameter) in ALL {
+        let value = parameter.value();
+        setting.set(value).inspect_err(|_| {
+            let (name, (min, max)) = (setting.name(), setting.range().into_inner());
+            pr_err!("{name}={value} is out of range: give a value from {min} to {max}\n");
+        })?;
+    }
+    Ok(())
+}
+
+pub(crate) fn register_sysctls() -> Result<Registration> {
+    Registration::new(c"sunrpc", ALL.map(|(setting, _)| setting))
+}
+
+pub(crate) fn slots() -> u32 {
+    SLOTS.get().unsigned_abs()
+}
+
+pub(crate) fn region_pages() -> u32 {
+    REGION_PAGES.get().unsigned_abs()
+}
+
+/// What to offer a server.
+pub(crate) fn thresholds() -> Thresholds {
+    private_data::advertised(Thresholds {
+        send: INLINE_WRITE.get().unsigned_abs() as usize,
+        recv: INLINE_READ.get().unsigned_abs() as usize,
+    })
+}
+
+/// Whether a new transport uses physical addressing. Logs any strategy that is not FRWR.
+pub(crate) fn choose_physical() -> bool {
+    static LAST_USED: Atomic<i32> = Atomic::new(FRWR);
+
+    let strategy = STRATEGY.get();
+    let is_news = LAST_USED.xchg(strategy, Relaxed) != strategy;
+    match strategy {
+        PHYSICAL if cfg!(CONFIG_XPRTRDMA_RUST_PHYSICAL) => {
+            pr_warn!(
+                "rdma_memreg_strategy=6: physical addressing exposes all of this machine's memory \
+                 to the server\n"
+            );
+            return true;
+        }
+        PHYSICAL if is_news => {
+            pr_notice!("rdma_memreg_strategy=6 needs CONFIG_XPRTRDMA_RUST_PHYSICAL: using FRWR\n")
+        }
+        FRWR => {}
+        _ if is_news => pr_notice!("rdma_memreg_strategy={strategy} is obsolete: using FRWR\n"),
+        _ => {}
+    }
+    false
+}

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KUnit suites, one for each core rule of `Documentation/architecture.rst`.
+
+use crate::{
+    proto::{
+        call::{Header, Offer},
+        credits::Credits,
+        limits::Limits,
+        plan::{self, CallMode, Registration, ReplyMode, Shape, Thresholds},
+        reply::{Body, Checked, Fault},
+        send_budget::SendBudget,
+        wire::{Rkey, Segment, Xid},
+    },
+    rpc_rdma::new_credits,
+    transport::{window, RdmaTransport},
+    verbs::buffer_create,
+};
+use core::net::{Ipv4Addr, SocketAddr};
+use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel_ext::sunrpc::{testing::Detached, Slots};
+
+const SEGMENT: Segment = Segment {
+    handle: Rkey(1),
+    length: 4096,
+    offset: 0,
+};
+
+/// The bytes that the encoder really writes for a header with these many segments.
+fn encoded_len(reads: usize, reply: ReplyMode, offered: usize) -> Result<usize> {
+    let segments = KVec::from_elem(SEGMENT, reads + offered, GFP_KERNEL)?;
+    let (reads, segments) = segments.split_at(reads);
+    let header = Header {
+        xid: Xid(1),
+        credits: 1,
+        mode: CallMode::Long,
+        reads,
+        offer: Offer {
+            mode: reply,
+            segments,
+        },
+    };
+    let mut buffer = KVec::from_elem(0, 16384, GFP_KERNEL)?;
+    let left = header.encode(&mut buffer).ok_or(EMSGSIZE)?.len();
+    Ok(buffer.len() - left)
+}
+
+#[kunit_tests(xprtrdma_pool_slack)]
+mod pool_slack {
+    use super::*;
+
+    #[test]
+    fn pool_has_an_eighth_to_spare() -> Result {
+        for (max_reqs, expected) in [(4, 5), (8, 9), (9, 11), (128, 144)] {
+            let requests = buffer_create(&mut Slots::default(), max_reqs)?;
+            assert_eq!(requests.census(), (expected, expected));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn request_returns_when_both_holders_let_go() -> Result {
+        let mut requests = buffer_create(&mut Slots::default(), 4)?;
+
+        let slot = requests.take_for_call().ok_or(ENOENT)?;
+        let index = slot.index();
+        requests.send_posted(index);
+        assert!(requests.rpc_done(slot).is_none());
+        let slot = requests.send_done(index).ok_or(ENOENT)?;
+
+        requests.send_posted(index);
+        assert!(requests.send_done(index).is_none());
+        assert!(requests.rpc_done(slot).is_some());
+        Ok(())
+    }
+
+    /// After any number of calls, with no Send to follow, a whole window must still find requests.
+    #[test]
+    fn idle_transport_has_a_window_of_requests() -> Result {
+        for max_calls in [4, 9, 16, 128] {
+            let mut requests = buffer_create(&mut Slots::default(), max_calls)?;
+            let mut budget = SendBudget::new(Limits {
+                max_calls,
+                regions_per_call: 7,
+            });
+            let mut unswept = KVec::new();
+
+            for _ in 0..3 * max_calls {
+                let slot = requests.take_for_call().ok_or(ENOENT)?;
+                let admission = budget.admit(0, false).ok_or(EAGAIN)?;
+                requests.send_posted(slot.index());
+                unswept.push((slot.index(), admission.send), GFP_KERNEL)?;
+                assert!(requests.rpc_done(slot).is_none());
+
+                while let Some((index, charge)) =
+                    admission.signalled.then(|| unswept.pop()).flatten()
+                {
+                    budget.swept(charge);
+                    let slot = requests.send_done(index).ok_or(ENOENT)?;
+                    requests.put(slot);
+                }
+                assert!(requests.census().1 >= max_calls as usize);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[kunit_tests(xprtrdma_credits)]
+mod credits {
+    use super::*;
+
+    fn granting(grant: u32) -> Result<Checked, Fault> {
+        let body = Body::Inline { len: 8, placed: 0 };
+        Ok(Checked { grant, body })
+    }
+
+    fn credits(count: u32) -> Credits {
+        Credits::granted(count, u32::MAX)
+    }
+
+    #[test]
+    fn grant_is_clamped() {
+        for (grant, expected) in [(0, 1), (1, 1), (64, 64), (128, 128), (129, 128), (!0, 128)] {
+            let changed = new_credits(credits(7), 128, &granting(grant), |all| all);
+            assert_eq!(changed.map(Credits::get), Some(expected));
+        }
+    }
+
+    #[test]
+    fn bad_header_changes_nothing() {
+        let mut covered = None;
+        let changed = new_credits(credits(7), 128, &Err(Fault::SegmentMoved), |wanted| {
+            *covered.insert(wanted)
+        });
+        assert_eq!(changed, None);
+        assert_eq!(covered, Some(credits(7)));
+    }
+
+    #[test]
+    fn window_opens_only_as_far_as_receives_are_posted() {
+        let changed = new_credits(Credits::ONE, 128, &granting(128), |_| credits(40));
+        assert_eq!(changed, Some(credits(40)));
+    }
+
+    #[test]
+    fn window_is_in_sunrpc_units() {
+        assert_eq!(window(Credits::ONE), 256);
+        assert_eq!(window(credits(128)), 32768);
+    }
+}
+
+#[kunit_tests(xprtrdma_max_payload)]
+mod max_payload {
+    use super::*;
+
+    fn payload(mode: Registration, send: usize, recv: usize) -> usize {
+        plan::max_payload(mode, Thresholds { send, recv }, PAGE_SIZE)
+    }
+
+    #[test]
+    fn frwr_has_a_mebibyte() {
+        for region_pages in [16, 32, 256, 260] {
+            assert_eq!(
+                payload(Registration::Frwr { region_pages }, 1024, 1024),
+                1 << 20
+            );
+        }
+    }
+
+    #[test]
+    fn physical_lists_fit_both_thresholds() -> Result {
+        for (send, recv) in [(1024, 1024), (4096, 4096), (1024, 65536), (65536, 1024)] {
+            let pages = payload(Registration::Physical, send, recv) / PAGE_SIZE;
+            assert!(pages >= 16);
+            // A page more for misalignment, a head and a tail.
+            let segments = pages + 3;
+            assert!(encoded_len(segments, ReplyMode::ReplyChunk, 3)? <= send);
+            assert!(encoded_len(3, ReplyMode::ReplyChunk, segments)? <= send);
+            assert!(encoded_len(0, ReplyMode::ReplyChunk, segments)? <= recv);
+        }
+        Ok(())
+    }
+}
+
+#[kunit_tests(xprtrdma_inline)]
+mod inline {
+    use super::*;
+
+    fn shape(head: usize, payload: usize) -> Shape {
+        Shape {
+            head,
+            payload,
+            tail: 0,
+            direct: true,
+            payload_segments: 1,
+        }
+    }
+
+    #[test]
+    fn call_counts_the_header_that_it_carries() -> Result {
+        for (reply, offered) in [
+            (ReplyMode::Inline, 0),
+            (ReplyMode::WriteChunk, 1),
+            (ReplyMode::ReplyChunk, 3),
+        ] {
+            let mode = |head, payload| plan::call_mode(&shape(head, payload), reply, offered, 4096);
+
+            let room = 4096 - encoded_len(0, reply, offered)?;
+            assert_eq!(mode(100, room - 100), CallMode::Inline);
+            assert_eq!(mode(100, room - 96), CallMode::ReadChunk { position: 100 });
+
+            let position = 4096 - encoded_len(1, reply, offered)?;
+            assert_eq!(mode(position, 8192), CallMode::ReadChunk { position });
+            assert_eq!(mode(position + 4, 8192), CallMode::Long);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn reply_counts_the_header_that_it_will_carry() -> Result {
+        let mode = |head, payload| plan::reply_mode(&shape(head, payload), 4096);
+
+        let room = 4096 - encoded_len(0, ReplyMode::Inline, 0)?;
+        assert_eq!(mode(100, room - 100), ReplyMode::Inline);
+        assert_eq!(mode(100, room - 96), ReplyMode::WriteChunk);
+
+        let room = 4096 - encoded_len(0, ReplyMode::WriteChunk, 1)?;
+        assert_eq!(mode(room, 8192), ReplyMode::WriteChunk);
+        assert_eq!(mode(room + 4, 8192), ReplyMode::ReplyChunk);
+        Ok(())
+    }
+}
+
+#[kunit_tests(xprtrdma_first_credit)]
+mod first_credit {
+    use super::*;
+
+    fn transport() -> Result<Detached<RdmaTransport>> {
+        Detached::new(SocketAddr::new(Ipv4Addr::new(192, 0, 2, 1).into(), 20049))
+    }
+
+    #[test]
+    fn new_transport_admits_one_call() -> Result {
+        assert_eq!(transport()?.admitted_calls(), 1);
+        Ok(())
+    }
+
+    #[test]
+    fn close_leaves_one_credit() -> Result {
+        let xprt = transport()?;
+        let four = Credits::granted(4, 4);
+        xprt.set_credits(four);
+        xprt.set_window(window(four));
+        assert_eq!(xprt.admitted_calls(), 4);
+
+        xprt.close();
+        assert_eq!(xprt.credits(), Credits::ONE);
+        assert_eq!(xprt.window(), 256);
+        assert_eq!(xprt.admitted_calls(), 1);
+        Ok(())
+    }
+}

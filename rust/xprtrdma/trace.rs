@@ -1,0 +1,16 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The trace events of `rust/helpers/events.h`.
+
+use kernel::prelude::*;
+
+kernel_ext::declare_events! {
+    pub(crate) fn connect = xprtrdma_connect(xprt: u32, result: &CStr);
+    pub(crate) fn disconnect = xprtrdma_disconnect(xprt: u32, cause: &CStr);
+    pub(crate) fn thresholds = xprtrdma_thresholds(xprt: u32, send: u32, recv: u32, payload: u32);
+    pub(crate) fn marshal = xprtrdma_marshal(xprt: u32, xid: u32, len: u32, call: &CStr, reply: &CStr);
+    pub(crate) fn chunk = xprtrdma_chunk(xprt: u32, xid: u32, kind: &CStr, handle: u32, len: u32);
+    pub(crate) fn reply = xprtrdma_reply(xprt: u32, xid: u32, grant: u32, len: u32);
+    pub(crate) fn completion = xprtrdma_completion(xprt: u32, work: &CStr, status: &CStr);
+    pub(crate) fn error = xprtrdma_error(xprt: u32, xid: u32, text: &CStr);
+}

@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pools: requests, which last as long as the transport, and the reply buffers and memory
+//! regions of one connection.
+
+use crate::{
+    connection::Queues,
+    proto::{
+        credits::receives_to_post,
+        limits::{signal_batch, Limits, BACKCHANNEL_CREDITS},
+    },
+};
+use kernel::{
+    new_mutex, new_spinlock,
+    prelude::*,
+    sync::{Mutex, SpinLock},
+    try_pin_init,
+};
+use kernel_ext::{
+    ib::{FreeRegions, RecvBuffer},
+    memalloc,
+    sunrpc::{FreeSlot, Slots},
+};
+
+/// Enough for a WRITE and its reply, so that writeback needs no larger buffers.
+const CALL_BUFFER_LEN: usize = 2048;
+
+/// The server may use a credit again as soon as it has our reply, which can be before the reply's
+/// Send has completed here.
+const CALLBACK_REQUESTS: usize = 2 * BACKCHANNEL_CREDITS as usize;
+
+/// Whether a request's Send has let go of it.
+enum SendHold {
+    None,
+    /// The RPC layer has the request too.
+    Shared,
+    Last(FreeSlot),
+}
+
+/// The requests that neither the RPC layer nor a Send holds.
+///
+/// Those for calls are numbered first, then those for callbacks.
+pub(crate) struct Requests {
+    calls: KVVec<FreeSlot>,
+    callbacks: KVVec<FreeSlot>,
+    call_count: usize,
+    holds: KVVec<SendHold>,
+}
+
+/// Makes the requests of a transport that has up to `max_reqs` calls outstanding (core rule 1).
+///
+/// A finished call's request stays out until a signalled Send sweeps up its own. Less than a
+/// signalling batch of them can be waiting like that, so that much slack keeps every call that the
+/// window admits from waiting for a request, even when no further Send comes.
+pub(crate) fn buffer_create(slots: &mut Slots, max_reqs: u32) -> Result<Requests> {
+    let call_count = (max_reqs + signal_batch(max_reqs)) as usize;
+    let count = call_count + CALLBACK_REQUESTS;
+    slots.reserve(count)?;
+
+    let mut requests = Requests {
+        calls: KVVec::with_capacity(call_count, GFP_KERNEL)?,
+        callbacks: KVVec::with_capacity(CALLBACK_REQUESTS, GFP_KERNEL)?,
+        call_count,
+        holds: KVVec::with_capacity(count, GFP_KERNEL)?,
+    };
+    for index in 0..count {
+        // Most transports never see a callback, so those requests get buffers on first use.
+        let buffer_len = if index < call_count {
+            CALL_BUFFER_LEN
+        } else {
+            0
+        };
+        requests.holds.push(SendHold::None, GFP_KERNEL)?;
+        requests.put(slots.add(buffer_len)?);
+    }
+    Ok(requests)
+}
+
+impl Requests {
+    /// The number of requests for calls and callbacks together.
+    pub(crate) fn count(&self) -> usize {
+        self.holds.len()
+    }
+
+    /// The number of requests for calls, and how many of them are free.
+    pub(crate) fn census(&self) -> (usize, usize) {
+        (self.call_count, self.calls.len())
+    }
+
+    pub(crate) fn is_for_calls(&self, slot: &FreeSlot) -> bool {
+        slot.index() < self.call_count
+    }
+
+    pub(crate) fn take_for_call(&mut self) -> Option<FreeSlot> {
+        self.calls.pop()
+    }
+
+    pub(crate) fn take_for_callback(&mut self) -> Option<FreeSlot> {
+        self.callbacks.pop()
+    }
+
+    pub(crate) fn put(&mut self, slot: FreeSlot) {
+        let pool = match self.is_for_calls(&slot) {
+            true => &mut self.calls,
+            false => &mut self.callbacks,
+        };
+        // Each pool has room for all of its requests.
+        let _ = pool.push_within_capacity(slot);
+    }
+
+    pub(crate) fn send_posted(&mut self, index: usize) {
+        if let Some(hold @ SendHold::None) = self.holds.get_mut(index) {
+            *hold = SendHold::Shared;
+        }
+    }
+
+    /// Returns the request if the RPC layer has let go of it already.
+    pub(crate) fn send_done(&mut self, index: usize) -> Option<FreeSlot> {
+        match core::mem::replace(self.holds.get_mut(index)?, SendHold::None) {
+            SendHold::Last(slot) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// Returns the request unless its Send still holds it.
+    pub(crate) fn rpc_done(&mut self, slot: FreeSlot) -> Option<FreeSlot> {
+        match self.holds.get_mut(slot.index()) {
+            Some(hold @ SendHold::Shared) => {
+                *hold = SendHold::Last(slot);
+                None
+            }
+            _ => Some(slot),
+        }
+    }
+}
+
+/// The reply buffers that are not posted. There are only as many as the server's grant has needed.
+#[pin_data]
+pub(crate) struct Replies {
+    #[pin]
+    spare: Mutex<KVVec<RecvBuffer>>,
+    buffer_len: usize,
+    batch: u32,
+}
+
+impl Replies {
+    pub(crate) fn new(limits: Limits, buffer_len: usize) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            // One more for the buffer that is being read.
+            spare <- new_mutex!(KVVec::with_capacity(limits.recv_depth() as usize + 1, GFP_KERNEL)?),
+            buffer_len,
+            batch: limits.receive_batch(),
+        })
+    }
+
+    /// Takes back `used`, and posts until `needed` Receives are. Returns how many are, which is
+    /// fewer only if memory is short.
+    pub(crate) fn refill(&self, qp: &Queues, used: Option<RecvBuffer>, needed: u32) -> Result<u32> {
+        let mut spare = self.spare.lock();
+        if let Some(buffer) = used {
+            // What does not fit could never be posted.
+            let _ = spare.push_within_capacity(buffer);
+        }
+
+        let posted = qp.receives_posted() as u32;
+        let wanted = receives_to_post(posted, needed, self.batch) as usize;
+        if wanted == 0 {
+            return Ok(posted);
+        }
+        while spare.len() < wanted {
+            let buffer = RecvBuffer::new(qp.domain(), self.buffer_len);
+            if !buffer.is_ok_and(|buffer| spare.push_within_capacity(buffer).is_ok()) {
+                break;
+            }
+        }
+        qp.post_receives(&mut spare, wanted)?;
+        Ok(qp.receives_posted() as u32)
+    }
+}
+
+#[derive(Default)]
+struct RegionStock {
+    free: FreeRegions,
+    allocated: u32,
+}
+
+/// The memory regions. The pool grows to what the calls in flight need.
+#[pin_data]
+pub(crate) struct Regions {
+    #[pin]
+    stock: SpinLock<RegionStock>,
+    pages: u32,
+}
+
+impl Regions {
+    pub(crate) fn new(pages: u32) -> impl PinInit<Self> {
+        pin_init!(Self {
+            stock <- new_spinlock!(RegionStock::default()),
+            pages,
+        })
+    }
+
+    /// The number of regions, and how many of them are free.
+    pub(crate) fn census(&self) -> (u32, u32) {
+        let stock = self.stock.lock();
+        (stock.allocated, stock.free.count())
+    }
+
+    pub(crate) fn allocate(&self, qp: &Queues) -> Result<FreeRegions> {
+        // Whatever the device calls it, it is out of something that other calls will give back.
+        let region = memalloc::without_fs(|| FreeRegions::new(qp.domain(), self.pages));
+        let region = region.map_err(|_| ENOMEM)?;
+        self.stock.lock().allocated += 1;
+        qp.xprt().stats.regions_allocated.add(1);
+        Ok(region)
+    }
+
+    pub(crate) fn take(&self, qp: &Queues) -> Result<FreeRegions> {
+        let region = self.stock.lock().free.take_one();
+        region.map_or_else(|| self.allocate(qp), Ok)
+    }
+
+    pub(crate) fn put(&self, regions: FreeRegions) {
+        if regions.count() != 0 {
+            self.stock.lock().free.append(regions);
+        }
+    }
+}
