@@ -4,7 +4,8 @@
 # Runs the selftests in the lab, in as few boots as their options allow, and counts the results.
 
 SELFTESTS=$PROJECT/tools/testing/selftests/xprtrdma_rust
-declare -A OWN_BOOT
+# By boot: its tests, and its background job.
+BOOT_TESTS=() BOOT_JOBS=()
 
 list_selftests() {
 	sed -n 's/^TEST_PROGS += \(.*\)\.sh$/\1/p' "$SELFTESTS/Makefile"
@@ -15,12 +16,21 @@ declared() {
 	sed -n "s/^# $2: //p" "$SELFTESTS/$1.sh"
 }
 
-# start_boot FOLDER TEST...: starts the lab in the background, with its output in FOLDER/log. The
-# tests are copied, so that editing them does not disturb it.
+# in_turn COMMAND...: runs COMMAND once a CPU is free. The pipe FREE_CPUS holds a byte for each.
+in_turn() {
+	local status=0
+	read -r -n 1 -u "$FREE_CPUS"
+	"$@" || status=$?
+	printf . >&"$FREE_CPUS"
+	return "$status"
+}
+
+# start_boot TEST...: starts the lab in the background, on a copy of the tests so that editing them
+# does not disturb it.
 start_boot() {
-	local folder=$1 test limit total=120 options
-	shift
-	cp -r "$SELFTESTS/." "$PROJECT/scripts/check.d/runner" "$folder/"
+	local folder=$WORK/${#BOOT_JOBS[@]} test limit total=120 options turn=(in_turn)
+	cp -r "$SELFTESTS" "$folder"
+	cp "$PROJECT/scripts/check.d/runner" "$folder/"
 	for test; do
 		limit=$(declared "$test" timeout)
 		: "${limit:=$(sed -n 's/^timeout=//p' "$SELFTESTS/settings")}"
@@ -28,9 +38,13 @@ start_boot() {
 		total=$((total + limit + 60))
 	done >"$folder/plan"
 	read -ra options <<<"$(declared "$1" lab)"
+	[[ $(declared "$1" boot) != own ]] || turn=()
+
 	: >"$folder/log"
-	setpriv --pdeathsig TERM "$PROJECT/scripts/lab" run --client "$CLIENT" --kernel debug \
-		"${options[@]}" --timeout "$total" "$folder/runner" </dev/null &>>"$folder/log" &
+	"${turn[@]}" setpriv --pdeathsig TERM "$PROJECT/scripts/lab" run --client "$CLIENT" \
+		--kernel debug "${options[@]}" --timeout "$total" "$folder/runner" \
+		</dev/null &>>"$folder/log" &
+	BOOT_JOBS+=($!) BOOT_TESTS+=("$*")
 }
 
 # count_test TEST LOG: records each case. The test itself counts only if it failed in a way that
@@ -63,70 +77,57 @@ count_test() {
 	fi
 }
 
-# finish_boot FOLDER JOB TEST...: shows and counts the boot's output. Sets UNREACHED to the tests
-# that it never started, because an earlier one left the guest unfit.
+# finish_boot NUMBER: shows and counts the boot's output. Tests that it never reached, because an
+# earlier one left the guest unfit, get a new boot.
 finish_boot() {
-	local log=$1/log job=$2 test status=0
-	shift 2
-	tail -n +1 -s 0.2 -f --pid="$job" "$log"
-	wait "$job" || status=$?
+	local log=$WORK/$1/log tests test unreached=() status=0
+	read -ra tests <<<"${BOOT_TESTS[$1]}"
+	tail -n +1 -s 0.2 -f --pid="${BOOT_JOBS[$1]}" "$log"
+	wait "${BOOT_JOBS[$1]}" || status=$?
 
-	UNREACHED=()
-	for test; do
+	for test in "${tests[@]}"; do
 		if grep -qxF "# selftests: xprtrdma_rust: $test.sh" "$log"; then
 			count_test "$test" "$log"
 		else
-			UNREACHED+=("$test")
+			unreached+=("$test")
 		fi
 	done
-	if ((${#UNREACHED[@]} == $#)); then
-		for test; do record fail "$test: the lab did not start it"; done
-		UNREACHED=()
-	elif ((status == 0 || status == 3)); then
+	if ((${#unreached[@]} == ${#tests[@]})); then
+		for test in "${tests[@]}"; do
+			record fail "$test: the lab did not start it"
+		done
+		return
+	fi
+	if ((status == 0 || status == 3)); then
 		record pass "the kernels' health"
 	else
-		record fail "the boot that began with $1: $(grep -a '^lab: the' "$log" | paste -sd ';')"
+		record fail "the boot that began with ${tests[0]}: $(sed -n 's/^lab: the/the/p' "$log")"
 	fi
+	((${#unreached[@]} == 0)) || start_boot "${unreached[@]}"
 }
 
-# Tests that mostly wait get guests of their own, and run beside everything else.
-start_own_boots() {
-	local test
+# run_selftests TEST...: tests that want the same lab share a boot, and boots run side by side.
+run_selftests() {
+	local test key keys=() boot
+	local -A group
 	(($#)) || return 0
 	need_kernel stock
 	need_kernel debug
+	mkfifo "$WORK/free-cpus"
+	exec {FREE_CPUS}<>"$WORK/free-cpus"
+	printf "%$(nproc)s" "" | tr ' ' . >&"$FREE_CPUS"
+
 	for test; do
-		[[ $(declared "$test" boot) == own ]] || continue
-		mkdir "$WORK/own-$test"
-		start_boot "$WORK/own-$test" "$test"
-		OWN_BOOT[$test]=$!
+		key="lab $(declared "$test" lab)"
+		[[ $(declared "$test" boot) != own ]] || key="own $test"
+		[[ ${group[$key]:-} ]] || keys+=("$key")
+		group[$key]+=" $test"
 	done
-}
-
-finish_own_boots() {
-	local test
-	for test in "${!OWN_BOOT[@]}"; do
-		finish_boot "$WORK/own-$test" "${OWN_BOOT[$test]}" "$test"
+	for key in "${keys[@]}"; do
+		# shellcheck disable=SC2086 # a list of names
+		start_boot ${group[$key]}
 	done
-}
-
-run_shared_boots() {
-	local test group others folder
-	while (($#)); do
-		group=() others=()
-		for test; do
-			if [[ -v OWN_BOOT[$test] ]]; then
-				continue
-			elif [[ $(declared "$test" lab) == "$(declared "${group[0]:-$test}" lab)" ]]; then
-				group+=("$test")
-			else
-				others+=("$test")
-			fi
-		done
-		((${#group[@]})) || break
-		folder=$(mktemp -d -p "$WORK")
-		start_boot "$folder" "${group[@]}"
-		finish_boot "$folder" $! "${group[@]}"
-		set -- "${UNREACHED[@]}" "${others[@]}"
+	for ((boot = 0; boot < ${#BOOT_JOBS[@]}; boot++)); do
+		finish_boot "$boot"
 	done
 }

@@ -9,16 +9,24 @@ share() {
 		-device "virtio-9p-pci,fsdev=$1,mount_tag=$1")
 }
 
+# Such a guest is set up like a real machine, and the others for speed.
+counts_instructions() {
+	[[ $1 == client && $ICOUNT ]]
+}
+
 add_cpus() {
 	local count=1
 	[[ $1 == server ]] || count=$CPUS
-	if [[ $1 == client && $ICOUNT ]]; then
-		QEMU+=(-icount shift=0)
+	QEMU+=(-smp "$count")
+	if counts_instructions "$1"; then
+		QEMU+=(-accel tcg -cpu max -icount shift=0)
 	elif [[ -w /dev/kvm ]] && grep -qwE 'svm|vmx' /proc/cpuinfo; then
 		# Without these flags /dev/kvm may open, and the guest then hangs.
-		QEMU+=(-accel kvm)
+		QEMU+=(-accel kvm -cpu host)
+	else
+		# Later CPUs invite AVX and byte-wise string instructions, which are slow to emulate.
+		QEMU+=(-accel tcg -cpu Westmere)
 	fi
-	QEMU+=(-accel tcg -cpu max -smp "$count")
 }
 
 # The server listens and the client connects. Nothing leads anywhere else.
@@ -41,7 +49,7 @@ start_guest() {
 	local role=$1 kernel=/lab/cache/$2 input
 	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
 	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${2%%-*}"
-	[[ $role == client ]] || append+=" mitigations=off"
+	counts_instructions "$role" || append+=" mitigations=off norandmaps"
 
 	scripts/lab.d/initramfs "$kernel" "$RUN/guest/mount-root" >"/tmp/$role.cpio"
 	QEMU=(qemu-system-x86_64 -m 2048 -nodefaults -display none -no-reboot

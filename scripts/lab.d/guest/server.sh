@@ -18,8 +18,7 @@ make_export() {
 answer() {
 	local call=/lab/run/calls/$1 status=0
 	bash "$call.sh" >"$call.out" 2>"$call.err" </dev/null {BELL}<&- || status=$?
-	echo "$status" >"$call.new"
-	mv "$call.new" "$call.status"
+	echo "$status" >"$call.status"
 }
 
 modprobe -a nfsd rpcrdma

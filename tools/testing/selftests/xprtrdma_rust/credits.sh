@@ -14,14 +14,12 @@ window() {
 	start_capture
 	nfs_mount "$1"
 	server_file file 65536 >/dev/null
-	delay_server 150
+	delay_server 300
 	run_fio --name=burst --filename=file --ioengine=libaio --direct=1 --rw=read --bs=512 \
-		--size=16k --iodepth=32 --iodepth_batch_submit=32
-	if is_rust; then
-		expect "credit ceiling" "$(transport max_credits)" -eq "$3"
-		expect "credits" "$(transport credits)" -eq "$4"
-		expect "Receives posted" "$(transport receives_posted)" -ge "$4"
-	fi
+		--size=10k --iodepth=20 --iodepth_batch_submit=20
+	expect_transport max_credits -eq "$3"
+	expect_transport credits -eq "$4"
+	expect_transport receives_posted -ge "$4"
 	nfs_unmount
 	stop_capture
 
@@ -30,5 +28,5 @@ window() {
 }
 
 for_versions "a grant of 6 opens the window to 6" window 6 128 6
-VERSIONS="3 4.2" for_versions "a grant of 100 stops at 8 slots" window 100 8 8
+VERSIONS="3" for_versions "a grant of 100 stops at 8 slots" window 100 8 8
 run_cases

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The server recalls a delegation over the client's own connection (RFC 8167).
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 # Opens a new file, as HELD, and succeeds if it came with a delegation. The server grants none
@@ -19,12 +20,12 @@ open_delegated() {
 recall() {
 	local returned callbacks=0
 	wait_until 40 "a delegation" open_delegated
-	returned=$(operations DELEGRETURN)
+	returned=$(counter DELEGRETURN)
 	! is_rust || callbacks=$(transport callbacks)
 
 	on_server "echo new >$REMOTE/$FILE"
-	wait_until 5 "DELEGRETURN" operations_exceed DELEGRETURN "$returned"
-	! is_rust || expect "callbacks" "$(transport callbacks)" -gt "$callbacks"
+	wait_until 5 "DELEGRETURN" counter_exceeds DELEGRETURN "$returned"
+	expect_transport callbacks -gt "$callbacks"
 	expect "the file's text" "$(<"$DIR/$FILE")" = new
 	exec {HELD}<&-
 }

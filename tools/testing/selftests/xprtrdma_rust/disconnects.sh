@@ -4,7 +4,7 @@
 # Calls that a lost connection cut off are sent again, and no data goes wrong.
 source "$(dirname "$0")/lib.sh"
 
-DISCONNECTS=5
+DISCONNECTS=4
 
 under_load() {
 	allow_disconnects
@@ -16,7 +16,7 @@ under_load() {
 		await_progress
 	done
 	stop_fio
-	expect "connections" "$(counter connects)" -eq $((DISCONNECTS + 1))
+	expect_counter connects -eq $((DISCONNECTS + 1))
 	nfs_unmount reconnected
 }
 

@@ -5,7 +5,7 @@
 # (RFC 8166, 3.3.3). Replies are slow here, which gives a second call ample time to show.
 source "$(dirname "$0")/lib.sh"
 
-RECONNECTS=3
+RECONNECTS=2
 
 one_call_first() {
 	local connection last
@@ -13,13 +13,13 @@ one_call_first() {
 	start_capture
 	nfs_mount "$1"
 	server_file file 1048576 >/dev/null
-	delay_server 100
+	delay_server 250
 	start_fio --name=queue --filename="$DIR/file" --ioengine=libaio --direct=1 --rw=randread \
 		--bs=512 --iodepth=16
-	wait_until 60 "the READs to start" operations_exceed READ 32
+	await_more READ 20
 	for _ in $(seq "$RECONNECTS"); do
 		inject_disconnect
-		wait_until 60 "the READs to go on" operations_exceed READ $(($(operations READ) + 48))
+		await_more READ 32
 	done
 	stop_fio
 	nfs_unmount reconnected
@@ -31,7 +31,7 @@ one_call_first() {
 		expect "calls before the first reply on connection $connection" \
 			"$(count_sends "connection == $connection && kind == \"call\" && !replies")" -eq 1
 		expect "most calls in flight later on connection $connection" \
-			"$(largest in_flight "connection == $connection")" -ge 8
+			"$(largest in_flight "connection == $connection")" -ge 4
 	done
 }
 

@@ -3,6 +3,7 @@
 #
 # A connection closes after 300 idle seconds, and the next call makes a new one. NFS 3 only: NFS 4
 # renews its lease, so it is never idle.
+# lab: --kernel stock
 # boot: own
 # timeout: 500
 source "$(dirname "$0")/lib.sh"
@@ -17,11 +18,11 @@ idle_disconnect() {
 	pause 285
 	! has_no_connection || fail "the connection closed early"
 	wait_until 45 "the connection to close" has_no_connection
-	! is_rust || expect "state" "$(transport state)" = disconnected
-	expect "connections while idle" "$(counter connects)" -eq 1
+	expect_transport state = disconnected
+	expect_counter connects -eq 1
 
 	verified_io
-	expect "connections" "$(counter connects)" -eq 2
+	expect_counter connects -eq 2
 	nfs_unmount reconnected
 }
 

@@ -3,7 +3,7 @@
 #
 # Core rule 4: a message goes inline only if it fits the threshold together with its transport
 # header. The two thresholds differ here, so that mixing them up shows too.
-# timeout: 600
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 # More than the transport, RPC and NFS headers of a READ or WRITE take together. The C client
@@ -19,15 +19,13 @@ sweep() {
 	set_thresholds "$2" "$3"
 	start_capture
 	nfs_mount "$1"
-	if is_rust; then
-		expect "send threshold" "$(transport inline_send)" -eq "$2"
-		expect "receive threshold" "$(transport inline_recv)" -eq "$3"
-	fi
+	expect_transport inline_send -eq "$2"
+	expect_transport inline_recv -eq "$3"
 	verified_writes "${writes[@]}"
 	verified_reads "${reads[@]}"
-	expect "WRITEs" "$(operations WRITE)" -eq "${#writes[@]}"
-	expect "READs" "$(operations READ)" -eq "${#reads[@]}"
-	expect "failed marshals" "$(counter failed_marshals)" -eq 0
+	expect_counter WRITE -eq "${#writes[@]}"
+	expect_counter READ -eq "${#reads[@]}"
+	expect_counter failed_marshals -eq 0
 	nfs_unmount
 	stop_capture
 
@@ -41,6 +39,6 @@ sweep() {
 	expect "READs with a Write chunk" "$chunked" -lt "${#reads[@]}"
 }
 
-for_versions "calls around 1 KiB, replies around 4 KiB" sweep 1024 4096
-for_versions "calls around 4 KiB, replies around 1 KiB" sweep 4096 1024
+VERSIONS="3 4.1" for_versions "calls around 1 KiB, replies around 4 KiB" sweep 1024 4096
+VERSIONS="4.0 4.2" for_versions "calls around 4 KiB, replies around 1 KiB" sweep 4096 1024
 run_cases

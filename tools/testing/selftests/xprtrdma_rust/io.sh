@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # fio writes blocks of 1 byte to 1 MiB, reads them back and verifies them.
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 # At the default thresholds, READ and WRITE leave the inline buffers between 3800 and 4096 bytes.
@@ -20,10 +21,10 @@ verify_blocks() {
 		--name=read-bytes --filename=bytes --size=48 --bs=48 --rw=read --stonewall \
 		--verify=pattern --verify_pattern=0xa5
 
-	expect "WRITEs" "$(operations WRITE)" -ge $((${#SIZES[@]} * 2 + 48))
-	expect "READs" "$(operations READ)" -gt "${#SIZES[@]}"
-	expect "Read segments" "$(counter read_segments)" -gt 0
-	expect "Write segments" "$(counter write_segments)" -gt 0
+	expect_counter WRITE -ge $((${#SIZES[@]} * 2 + 48))
+	expect_counter READ -gt "${#SIZES[@]}"
+	expect_counter read_segments -gt 0
+	expect_counter write_segments -gt 0
 	# fio cannot see a fault that reading undoes.
 	expect "checksums" "$(cd "$DIR" && cksum -- *)" = "$(on_server "cd $REMOTE && cksum -- *")"
 	nfs_unmount

@@ -3,6 +3,7 @@
 #
 # A call that is too long to go inline, and has no data item to split off, goes whole in a Read
 # chunk at position zero (RFC 8166, 3.5.3). Setting a large ACL is such a call.
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 ENTRIES=300
@@ -24,7 +25,7 @@ large_acl() {
 	expect "entries in the server" \
 		"$(on_server "getfacl -np $REMOTE/file | grep -c '^user:10...:r--'")" -eq "$ENTRIES"
 	expect "entries read back" "$(grep -cE '^(user:|A::)10...:r' <<<"$read_back")" -eq "$ENTRIES"
-	expect "long calls in mountstats" "$(counter long_calls)" -ge 1
+	expect_counter long_calls -ge 1
 	nfs_unmount
 	stop_capture
 	expect "calls with a chunk at position zero" "$(count_sends 'position == 0')" -ge 1

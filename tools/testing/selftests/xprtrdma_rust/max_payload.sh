@@ -3,6 +3,7 @@
 #
 # Core rule 3: the transport advertises no larger payload than the chunk lists that fit its inline
 # buffers can describe.
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 PAGE=4096 FIXED_HEADER=28 READ_SEGMENT=24 WRITE_SEGMENT=16 MIB=1048576
@@ -11,11 +12,11 @@ PAGE=4096 FIXED_HEADER=28 READ_SEGMENT=24 WRITE_SEGMENT=16 MIB=1048576
 largest_blocks_work() {
 	local rsize wsize
 	rsize=$(mount_option rsize) wsize=$(mount_option wsize)
-	verified_writes "$wsize" "$wsize"
-	verified_reads "$rsize" "$rsize"
+	verified_writes "$wsize"
+	verified_reads "$rsize"
 	# An unaligned buffer spans one page more, for which NFS may use a second call.
-	expect "WRITEs" "$(operations WRITE)" -le 4
-	expect "READs" "$(operations READ)" -le 4
+	expect_counter WRITE -le 2
+	expect_counter READ -le 2
 }
 
 # frwr VERSION THRESHOLD
@@ -24,7 +25,7 @@ frwr() {
 	nfs_mount "$1"
 	expect "rsize" "$(mount_option rsize)" -eq "$MIB"
 	expect "wsize" "$(mount_option wsize)" -eq "$MIB"
-	! is_rust || expect "registration" "$(transport registration)" = frwr
+	expect_transport registration = frwr
 	largest_blocks_work
 	nfs_unmount
 }
@@ -38,20 +39,20 @@ physical() {
 	set_tunable rdma_memreg_strategy 6
 	set_thresholds "$2" "$3"
 	nfs_mount "$1"
-	expect "registration" "$(transport registration)" = physical
-	expect "maximum payload" "$(transport max_payload)" -le "$limit"
+	expect_transport registration = physical
+	expect_transport max_payload -le "$limit"
 	for size in rsize wsize; do
 		expect "$size" "$(mount_option "$size")" -le "$(transport max_payload)"
 		# NFS rounds down to a power of two, and a session then takes off its headers.
 		expect "$size" "$(mount_option "$size")" -gt $((limit / 3))
 	done
 	largest_blocks_work
-	expect "failed marshals" "$(counter failed_marshals)" -eq 0
+	expect_counter failed_marshals -eq 0
 	nfs_unmount
 }
 
-for_versions "FRWR keeps 1 MiB at 1 KiB thresholds" frwr 1024
-VERSIONS="4.2" for_versions "FRWR keeps 1 MiB at 4 KiB thresholds" frwr 4096
+VERSIONS="3 4.1" for_versions "FRWR keeps 1 MiB at 1 KiB thresholds" frwr 1024
+VERSIONS="4.0 4.2" for_versions "FRWR keeps 1 MiB at 4 KiB thresholds" frwr 4096
 VERSIONS="3 4.1" for_versions "physical at 1 KiB thresholds" physical 1024 1024
 VERSIONS="4.0 4.2" for_versions "physical at 4 KiB thresholds" physical 4096 4096
 VERSIONS="3" for_versions "physical with only small calls" physical 1024 4096

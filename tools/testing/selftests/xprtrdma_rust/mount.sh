@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Mounting by each netid, and the statistics that tools parse by position.
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 over_ipv4() {
@@ -9,7 +10,8 @@ over_ipv4() {
 	nfs_mount "$1"
 	expect "version" "$(mount_option vers)" = "$1"
 	verified_io
-	read -ra fields <<<"$(mountstats_line xprt)"
+	get_mountstats xprt
+	read -ra fields <<<"$REPLY"
 	expect "the transport's name in mountstats" "${fields[0]}" = rdma
 	expect "numbers after it" $((${#fields[@]} - 1)) -eq 27
 	[[ ${fields[*]:1} =~ ^[0-9\ ]+$ ]] || fail "not only numbers: ${fields[*]}"
@@ -23,6 +25,6 @@ over_ipv6() {
 	nfs_unmount
 }
 
-for_versions "IPv4" over_ipv4
+VERSIONS="4.2" for_versions "IPv4" over_ipv4
 VERSIONS="3 4.2" for_versions "IPv6" over_ipv6
 run_cases

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # XDR pads data to four bytes, but chunks leave the padding out (RFC 8166, 3.4.5 and 3.4.6).
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 odd_sizes() {

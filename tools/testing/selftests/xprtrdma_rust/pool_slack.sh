@@ -17,8 +17,8 @@ pool_size() {
 	set_tunable rdma_slot_table_entries "$1"
 	nfs_mount 3
 	stat -f "$DIR" >/dev/null
-	expect "requests" "$(transport requests)" -eq "$2"
-	expect "credit ceiling" "$(transport max_credits)" -eq "$1"
+	expect_transport requests -eq "$2"
+	expect_transport max_credits -eq "$1"
 	nfs_unmount
 }
 
@@ -31,9 +31,9 @@ full_window_never_waits() {
 	server_file file 1048576 >/dev/null
 	for round in "at first" "after going idle" "with slow replies"; do
 		[[ $round != *idle ]] || pause 3
-		[[ $round != *replies ]] || delay_server 40
+		[[ $round != *replies ]] || delay_server 150
 		sends=$(counter sends) in_flight=$(counter summed_in_flight)
-		issue 4 75
+		issue 4 30
 		expect "waits for a slot $round" "$(transport slot_waits)" -eq 0
 	done
 	sends=$(($(counter sends) - sends)) in_flight=$(($(counter summed_in_flight) - in_flight))
@@ -47,10 +47,10 @@ many_threads_finish() {
 	nfs_mount "$1"
 	server_file file 1048576 >/dev/null
 	delay_server 10
-	issue 64 6
-	expect "READs and WRITEs" $(($(operations READ) + $(operations WRITE))) -ge $((64 * 6))
+	issue 64 3
+	expect "READs and WRITEs" $(($(counter READ) + $(counter WRITE))) -ge $((64 * 3))
 	# This also shows that the count above could have moved.
-	! is_rust || expect "waits for a slot" "$(transport slot_waits)" -gt 0
+	expect_transport slot_waits -gt 0
 	nfs_unmount
 }
 

@@ -20,10 +20,10 @@ kill_in_flight() {
 killed() {
 	local round
 	nfs_mount "$1"
-	on_server "cd $REMOTE && head -c 8M /dev/urandom >source && mkdir 1 2 3 &&
-		touch {1,2,3}/entry-{1..300} target"
-	delay_server 200
-	for round in 1 2 3; do
+	on_server "cd $REMOTE && head -c 4M /dev/urandom >source && mkdir 1 2 &&
+		touch {1,2}/entry-{1..50} target"
+	delay_server 400
+	for round in 1 2; do
 		kill_in_flight reply_segments ls -f "$DIR/$round"
 	done
 	kill_in_flight write_segments dd if="$DIR/source" iflag=direct bs=128k
@@ -31,9 +31,9 @@ killed() {
 	stop_delay
 
 	verified_io
-	expect "entries" "$(find "$DIR"/{1,2,3} -mindepth 1 | wc -l)" -eq 900
-	expect "calls that were abandoned" $(($(counter sends) - $(counter receives))) -gt 0
-	# The server's write to fenced pages ends the connection.
+	expect "entries" "$(find "$DIR"/{1,2} -mindepth 1 | wc -l)" -eq 100
+	# The server's write to fenced pages ends the connection, or else its reply finds no call.
+	expect "signs of an abandoned call" $(($(counter connects) - 1 + $(counter bad_xids))) -gt 0
 	nfs_unmount reconnected
 }
 

@@ -2,6 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A symbolic link's target travels inline or in a chunk, up to the longest that Linux allows.
+# lab: --cpus 1
 source "$(dirname "$0")/lib.sh"
 
 long_targets() {
@@ -21,8 +22,8 @@ long_targets() {
 	# The client has cached the targets of its own links, so it reads the server's.
 	expect "checksum of the targets that the client got" \
 		"$(readlink "${lengths[@]/#/$DIR/theirs-}" | cksum)" = "$text"
-	expect "READLINKs" "$(operations READLINK)" -ge "${#lengths[@]}"
-	expect "Read segments" "$(counter read_segments)" -gt 0
+	expect_counter READLINK -ge "${#lengths[@]}"
+	expect_counter read_segments -gt 0
 	nfs_unmount
 }
 

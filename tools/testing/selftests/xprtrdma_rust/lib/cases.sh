@@ -47,7 +47,7 @@ wait_until() {
 	local deadline=$((SECONDS + $1))
 	until "${@:3}"; do
 		((SECONDS < deadline)) || fail "waited $1 s in vain for $2"
-		pause 0.05
+		pause 0.1
 	done
 }
 
@@ -72,6 +72,7 @@ end_case() {
 	set +e
 	for job in $(jobs -pr); do
 		kill -KILL "$job"
+		wait "$job" 2>/dev/null
 	done
 	for command in "${DEFERRED[@]}"; do
 		eval "$command" || status=$KSFT_FAIL
@@ -92,6 +93,8 @@ run_case() (
 
 as_diagnostics() {
 	local line
+	# After a time-out, the case still has its state to show.
+	trap '' TERM
 	while IFS= read -r line || [[ $line ]]; do
 		echo "# $line"
 	done
@@ -99,7 +102,8 @@ as_diagnostics() {
 
 # Runs the cases, each with an empty folder SCRATCH. Its status is the test's, so it comes last.
 run_cases() {
-	local number=0 failed=0 skipped=0 entry words=() name start status
+	local number=0 failed=0 skipped=0 entry words=() name start status top=/tmp/selftest-$$
+	eval "mkdir -p $top/{1..${#CASES[@]}}"
 	exec {NEVER}<> <(:)
 	echo "KTAP version 1"
 	echo "1..${#CASES[@]}"
@@ -107,7 +111,7 @@ run_cases() {
 		eval "words=($entry)"
 		name=${words[0]}
 		number=$((number + 1)) start=$SECONDS
-		SCRATCH=$(mktemp -d)
+		SCRATCH=$top/$number
 		echo "selftest ${0##*/}: $name" >/dev/kmsg
 		run_case "${words[@]:1}" 2>&1 | as_diagnostics
 		status=${PIPESTATUS[0]}
@@ -120,8 +124,8 @@ run_cases() {
 			echo "not ok $number $name"
 			failed=$((failed + 1))
 		fi
-		rm -rf "$SCRATCH"
 	done
+	rm -rf "$top"
 	on_server "rm -rf $EXPORT/*"
 	((failed == 0)) || return "$KSFT_FAIL"
 	((skipped < number)) || return "$KSFT_SKIP"

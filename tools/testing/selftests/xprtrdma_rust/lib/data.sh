@@ -11,21 +11,16 @@ server_file() {
 # copy_in_pieces FROM TO SIZE...: one direct read and one direct write of each SIZE. The buffers
 # do not start on a page boundary.
 copy_in_pieces() {
-	python3 -S -c 'import os, sys
+	python3 -IS -c 'import os, sys
 source = os.open(sys.argv[1], os.O_RDONLY | os.O_DIRECT)
 target = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
 for size in sys.argv[3:]: os.write(target, os.read(source, int(size)))' "$@"
 }
 
-total() {
-	local IFS=+
-	echo $(($*))
-}
-
 # verified_writes SIZE...: one write of each SIZE, checked by the server.
 verified_writes() {
-	local name=written-$SRANDOM
-	head -c "$(total "$@")" /dev/urandom >"$SCRATCH/$name"
+	local name=written-$SRANDOM total=${*/#/+}
+	head -c $((total)) /dev/urandom >"$SCRATCH/$name"
 	copy_in_pieces "$SCRATCH/$name" "$DIR/$name" "$@"
 	expect "checksum of what was written" "$(on_server "cksum <$REMOTE/$name")" = \
 		"$(cksum <"$SCRATCH/$name")"
@@ -33,8 +28,8 @@ verified_writes() {
 
 # verified_reads SIZE...: one read of each SIZE, from a file that the server made.
 verified_reads() {
-	local name=read-$SRANDOM sum
-	sum=$(server_file "$name" "$(total "$@")")
+	local name=read-$SRANDOM total=${*/#/+} sum
+	sum=$(server_file "$name" $((total)))
 	copy_in_pieces "$DIR/$name" "$SCRATCH/$name" "$@"
 	expect "checksum of what was read" "$(cksum <"$SCRATCH/$name")" = "$sum"
 }
@@ -58,8 +53,8 @@ run_fio() {
 
 # start_fio OPTION...: keeps fio's jobs going in the background until stop_fio.
 start_fio() {
-	"${FIO[@]}" --aux-path="$SCRATCH" --trigger-file=stop --time_based --runtime=1000 "$@" \
-		2>"$SCRATCH/fio" &
+	"${FIO[@]}" --aux-path="$SCRATCH" --trigger-file="$SCRATCH/stop" --time_based \
+		--runtime=1000 "$@" 2>"$SCRATCH/fio" &
 	FIO_JOB=$!
 }
 
@@ -77,7 +72,7 @@ stop_fio() {
 start_verified_load() {
 	local folder size jobs=()
 	for folder; do
-		for size in 1500 4099 262144; do
+		for size in 1500 4099 65536; do
 			jobs+=(--name="$size" --filename="$folder/$size" --bs="$size" --size=$((size * 128)))
 		done
 	done
@@ -87,13 +82,6 @@ start_verified_load() {
 
 # Waits until the load has both written and read more on this mount.
 await_progress() {
-	local reads writes
-	reads=$(operations READ) writes=$(operations WRITE)
-	wait_until 120 "I/O to go on" operations_exceed WRITE $((writes + 12))
-	wait_until 120 "I/O to go on" operations_exceed READ $((reads + 12))
-}
-
-# operations_exceed NAME VALUE
-operations_exceed() {
-	(($(operations "$1") > $2))
+	await_more WRITE 8
+	await_more READ 8
 }

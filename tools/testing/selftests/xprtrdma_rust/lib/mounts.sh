@@ -38,49 +38,76 @@ set_thresholds() {
 	set_tunable rdma_max_inline_read "$2"
 }
 
-# mountstats_line LABEL: prints what follows "LABEL:" in the mount's statistics.
-mountstats_line() {
-	local all pattern="[[:space:]]$1:[[:blank:]]+([^"$'\n'"]*)"
-	all=$(</proc/self/mountstats)
-	[[ $all =~ " mounted on $MNT with "(.*) && ${BASH_REMATCH[1]} =~ $pattern ]] ||
-		fail "mountstats has no $1 for $MNT"
-	echo "${BASH_REMATCH[1]}"
+# Even a subshell takes the debug kernel 0.1 s, so each value has a function that leaves it in
+# REPLY, for loops, and one that prints it.
+
+# get_after TEXT LABEL: what follows "LABEL:" at the start of a line.
+get_after() {
+	local pattern=$'(^|\n)[ \t]*'"$2"$':[ \t]+([^\n]*)'
+	[[ $1 =~ $pattern ]] || fail "found no '$2' for $MNT"
+	REPLY=${BASH_REMATCH[2]}
 }
 
-# counter NAME: prints a counter of the transport.
-counter() {
-	local fields
-	read -ra fields <<<"$(mountstats_line xprt)"
-	echo "${fields[${COUNTER[$1]}]}"
+# get_mountstats LABEL
+get_mountstats() {
+	local all before
+	all=$(</proc/self/mountstats)
+	before=${all%%" mounted on $MNT with "*}
+	get_after "${all:${#before}}" "$1"
 }
+
+# get_counter NAME: a counter of the transport, or for a NAME in capitals, how many of those NFS
+# operations have completed.
+get_counter() {
+	local fields
+	if [[ $1 == [A-Z]* ]]; then
+		get_mountstats "$1"
+		REPLY=${REPLY%% *}
+	else
+		get_mountstats xprt
+		read -ra fields <<<"$REPLY"
+		REPLY=${fields[${COUNTER[$1]}]}
+	fi
+}
+
+get_mount_option() {
+	get_mountstats opts
+	[[ ,$REPLY =~ ,$1=([^,]*) ]] || fail "$MNT has no option $1"
+	REPLY=${BASH_REMATCH[1]}
+}
+
+# get_transport KEY: what the Rust client shows for the mount's transport.
+get_transport() {
+	get_after "$(<"${TRANSPORT[$MNT]}")" "$1"
+}
+
+counter() { get_counter "$1" && echo "$REPLY"; }
+mount_option() { get_mount_option "$1" && echo "$REPLY"; }
+transport() { get_transport "$1" && echo "$REPLY"; }
 
 # counter_exceeds NAME VALUE
 counter_exceeds() {
-	(($(counter "$1") > $2))
+	get_counter "$1"
+	((REPLY > $2))
 }
 
-# operations NAME: prints how many NFS operations of that name have completed.
-operations() {
-	local line
-	line=$(mountstats_line "$1")
-	echo "${line%% *}"
+# await_more NAME COUNT: waits until a counter has grown by COUNT.
+await_more() {
+	get_counter "$1"
+	wait_until 120 "$2 more for $1" counter_exceeds "$1" $((REPLY + $2 - 1))
 }
 
-mount_option() {
-	[[ ,$(mountstats_line opts) =~ ,$1=([^,]*) ]] || fail "$MNT has no option $1"
-	echo "${BASH_REMATCH[1]}"
+# expect_counter NAME OPERATOR WANTED
+expect_counter() {
+	get_counter "$1"
+	expect "$1" "$REPLY" "$2" "$3"
 }
 
-# debugfs_value FILE KEY
-debugfs_value() {
-	local pattern=$'\n'"$2: ([^"$'\n'"]*)"
-	[[ $'\n'$(<"$1") =~ $pattern ]] || fail "$1 has no $2"
-	echo "${BASH_REMATCH[1]}"
-}
-
-# transport KEY: prints a value that the Rust client shows for the mount's transport.
-transport() {
-	debugfs_value "${TRANSPORT[$MNT]}" "$1"
+# expect_transport KEY OPERATOR WANTED: only the Rust client has these.
+expect_transport() {
+	is_rust || return 0
+	get_transport "$1"
+	expect "$1" "$REPLY" "$2" "$3"
 }
 
 find_transport() {
@@ -98,9 +125,11 @@ nfs_mount() {
 	# shellcheck disable=SC2034 # the tests use REMOTE
 	MNT=/mnt/$folder DIR=/mnt/$folder/$folder REMOTE=$EXPORT/$folder
 	defer abandon_mount "$MNT"
-	mount --mkdir -t nfs -o "vers=$1,${2:-rdma}" "${3:-$SERVER}:$EXPORT" "$MNT"
+	mkdir "$MNT"
+	mount.nfs -o "vers=$1,${2:-rdma}" "${3:-$SERVER}:$EXPORT" "$MNT"
 	mkdir "$DIR"
-	REPLIES_AT_START[$MNT]=$(counter receives)
+	get_counter receives
+	REPLIES_AT_START[$MNT]=$REPLY
 	if is_rust; then
 		wait_until 10 "one new transport in debugfs" find_transport
 	fi
@@ -109,7 +138,7 @@ nfs_mount() {
 # After a failure: shows the transport's state, and clears the way for the next case.
 abandon_mount() {
 	[[ -v REPLIES_AT_START[$1] || $(</proc/mounts) == *" $1 "* ]] || return 0
-	MNT=$1 mountstats_line xprt
+	(MNT=$1 get_mountstats xprt && echo "$REPLY")
 	[[ ! -v TRANSPORT[$1] ]] || cat "${TRANSPORT[$1]}"
 	umount -f "$1" || umount -l "$1"
 	unset "REPLIES_AT_START[$1]"
@@ -126,31 +155,31 @@ nothing_is_left() {
 }
 
 expect_our_traffic() {
-	local proto
-	proto=$(mount_option proto)
-	expect "the mount's protocol" "${proto%6}" = rdma
+	get_mount_option proto
+	expect "the mount's protocol" "${REPLY%6}" = rdma
 	expect "references to $OUR_MODULE" "$(<"/sys/module/$OUR_MODULE/refcnt")" -gt 0
 	[[ ! -e /sys/module/$OTHER_MODULE ]] || fail "$OTHER_MODULE is loaded"
-	expect "replies" "$(counter receives)" -gt "${REPLIES_AT_START[$MNT]}"
-	expect "bad replies" "$(counter bad_replies)" -eq 0
-	if is_rust; then
-		expect "Sends of the Rust transport" "$(transport sends)" -gt 0
-	fi
+	expect_counter receives -gt "${REPLIES_AT_START[$MNT]}"
+	expect_counter bad_replies -eq 0
+	expect_transport sends -gt 0
 }
 
 # nfs_unmount [reconnected]: checks who carried the traffic and, unless told otherwise, that one
 # connection did. After the last mount, checks that the module holds nothing.
 nfs_unmount() {
+	local resource
 	expect_our_traffic
-	[[ ${1:-} == reconnected ]] || expect "connections" "$(counter connects)" -eq 1
-	umount "$MNT"
+	[[ ${1:-} == reconnected ]] || expect_counter connects -eq 1
+	umount --internal-only "$MNT"
 	unset "REPLIES_AT_START[$MNT]"
 	((${#REPLIES_AT_START[@]} == 0)) || return 0
 
 	wait_until 30 "the last transport to go" nothing_is_left
 	TRANSPORT=()
 	if is_rust && [[ $KERNEL == debug ]]; then
-		expect "DMA mappings left" "$(debugfs_value "$DEBUGFS/resources" dma_mappings)" -eq 0
-		expect "MRs left" "$(debugfs_value "$DEBUGFS/resources" mrs)" -eq 0
+		for resource in dma_mappings mrs; do
+			get_after "$(<"$DEBUGFS/resources")" "$resource"
+			expect "$resource left" "$REPLY" -eq 0
+		done
 	fi
 }
