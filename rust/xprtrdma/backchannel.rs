@@ -8,7 +8,7 @@ use crate::{
     proto::{
         call::{Header, Offer},
         limits::BACKCHANNEL_CREDITS,
-        plan::{CallMode, Thresholds},
+        plan::{CallMode, ReplyMode, Thresholds},
         private_data::MIN_THRESHOLD,
         wire::{Xid, FIXED_HEADER_LEN},
     },
@@ -57,7 +57,10 @@ pub(crate) fn send_reply(
         credits: BACKCHANNEL_CREDITS,
         mode: CallMode::Inline,
         reads: &[],
-        offer: Offer::NONE,
+        offer: Offer {
+            mode: ReplyMode::Inline,
+            segments: &[],
+        },
     };
     let len = header.len() + reply.size();
 

@@ -165,8 +165,8 @@ fn received<H: Handler>(qp: &QueuePair<H>, wc: &bindings::ib_wc) {
     buffer.take_back(wc.byte_len as usize);
 
     let invalidates = wc.wc_flags & bindings::IB_WC_WITH_INVALIDATE as c_int != 0;
-    let invalidation = invalidates.then(|| Invalidation {
-        // SAFETY: The flag says which member is set, and both are integers.
+    let invalidation = invalidates.then_some(Invalidation {
+        // SAFETY: Both members of the union are integers of the same size.
         key: unsafe { wc.ex.invalidate_rkey },
         qp,
         _not_send: PhantomData,

@@ -72,9 +72,10 @@ impl<T: Transport> Registration<T> {
 
         let class = T::class();
         let mut shared = Some(shared);
-        class.with_shared(|current| match current {
-            None => core::mem::swap(current, &mut shared),
-            Some(_) => {}
+        class.with_shared(|current| {
+            if current.is_none() {
+                *current = shared.take();
+            }
         });
         if shared.is_some() {
             return Err(EBUSY);

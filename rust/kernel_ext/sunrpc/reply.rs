@@ -168,10 +168,11 @@ impl<T: Transport> Answer<T> {
         }
         let [head, pages, _] = self.room();
         let in_pages = pages.take(message.len().saturating_sub(head.len())).len();
-        // SAFETY: The room is writable and whole, and ours alone by the invariants.
-        self.room()
-            .into_iter()
-            .fold(message, |rest, part| unsafe { part.fill(rest) });
+        let mut rest = message;
+        for part in self.room() {
+            // SAFETY: The room is writable and whole, and ours alone by the invariants.
+            rest = unsafe { part.fill(rest) };
+        }
         self.complete_in_place(message.len());
         in_pages
     }

@@ -18,13 +18,6 @@ pub(crate) struct Offer<'a> {
     pub(crate) segments: &'a [Segment],
 }
 
-impl Offer<'_> {
-    pub(crate) const NONE: Self = Self {
-        mode: ReplyMode::Inline,
-        segments: &[],
-    };
-}
-
 /// The length of a header with these many segments. It holds for replies too, which return the
 /// offered chunk and have no Read list.
 pub(crate) const fn header_len(reads: usize, reply: ReplyMode, offered: usize) -> usize {

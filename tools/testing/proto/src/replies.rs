@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The decoder: honest replies pass, and each way of bending one is refused for its own reason.
+
+use crate::{
+    proto::{
+        call::Offer,
+        plan::ReplyMode,
+        reply::{check_rpc_prefix, parse, Body, Checked, Fault, Message, Refusal},
+        wire::{Rkey, Segment, Xid},
+    },
+    support::*,
+};
+use proptest::{collection::vec, prelude::*, sample::Index};
+
+const XID: u32 = 0x1234_5678;
+const GRANT: u32 = 32;
+const HEAD_ROOM: usize = 128;
+const RPC_REPLY: [u32; 6] = [XID, 1, 0, 0, 0, 0];
+
+fn reply(procedure: u32, mode: ReplyMode, returned: &[Segment], rpc: &[u32]) -> Vec<u8> {
+    let lists = write_list_and_reply_chunk(mode, returned);
+    xdr(&[&[XID, 1, GRANT, procedure, 0], &lists[..], rpc].concat())
+}
+
+/// The reply of a server that uses whatever was offered.
+fn usual_reply(mode: ReplyMode, returned: &[Segment]) -> Vec<u8> {
+    match mode {
+        ReplyMode::ReplyChunk => reply(1, mode, returned, &[]),
+        _ => reply(0, mode, returned, &RPC_REPLY),
+    }
+}
+
+fn decode(bytes: &[u8], mode: ReplyMode, segments: &[Segment]) -> Result<Body, Fault> {
+    let Message::Reply(reply) = parse(bytes)? else {
+        panic!("taken for a callback");
+    };
+    assert_eq!(reply.xid, Xid(XID));
+    let Checked { grant, body } = reply.check(Offer { mode, segments }, HEAD_ROOM)?;
+    assert_eq!(grant, GRANT);
+    Ok(body)
+}
+
+fn capacity(segments: &[Segment]) -> usize {
+    segments.iter().map(|s| s.length as usize).sum()
+}
+
+/// The segments as returned by a server that wrote `len` bytes.
+fn filled(offered: &[Segment], mut len: usize) -> Vec<Segment> {
+    let fill = |segment: &Segment| {
+        let length = len.min(segment.length as usize);
+        len -= length;
+        Segment {
+            length: length as u32,
+            ..*segment
+        }
+    };
+    offered.iter().map(fill).collect()
+}
+
+fn chunk_offer() -> impl Strategy<Value = (ReplyMode, Vec<Segment>)> {
+    offer().prop_filter("has a chunk", |(mode, _)| *mode != ReplyMode::Inline)
+}
+
+#[test]
+fn honest_reply_gives_what_was_written() {
+    check((offer(), any::<Index>()), |((mode, offered), amount)| {
+        let room = capacity(&offered);
+        let written = room.min(8 + amount.index(room + 1));
+        let expected = match mode {
+            ReplyMode::ReplyChunk => Body::Long { len: written },
+            _ => Body::Inline {
+                len: 24,
+                placed: written,
+            },
+        };
+        let bytes = usual_reply(mode, &filled(&offered, written));
+        prop_assert_eq!(decode(&bytes, mode, &offered), Ok(expected));
+        Ok(())
+    });
+}
+
+#[test]
+fn server_may_leave_an_offer_unused() {
+    check(chunk_offer(), |(mode, offered)| {
+        let expected = Ok(Body::Inline { len: 24, placed: 0 });
+        let emptied = reply(0, mode, &filled(&offered, 0), &RPC_REPLY);
+        prop_assert_eq!(decode(&emptied, mode, &offered), expected);
+        let left_out = reply(0, ReplyMode::Inline, &[], &RPC_REPLY);
+        prop_assert_eq!(decode(&left_out, mode, &offered), expected);
+        Ok(())
+    });
+}
+
+#[test]
+fn bent_segment_is_refused() {
+    let cases = (chunk_offer(), any::<Index>(), 1..=u32::MAX);
+    check(cases, |((mode, offered), which, change)| {
+        let which = which.index(offered.len());
+        let with = |segment| {
+            let mut returned = offered.clone();
+            returned[which] = segment;
+            decode(&usual_reply(mode, &returned), mode, &offered)
+        };
+        let good = offered[which];
+
+        let handle = Rkey(good.handle.0 ^ change);
+        prop_assert_eq!(with(Segment { handle, ..good }), Err(Fault::SegmentMoved));
+        for offset in [0, 32].map(|shift| good.offset ^ (u64::from(change) << shift)) {
+            prop_assert_eq!(with(Segment { offset, ..good }), Err(Fault::SegmentMoved));
+        }
+        for length in [good.length + 1, good.length.saturating_add(change)] {
+            prop_assert_eq!(with(Segment { length, ..good }), Err(Fault::SegmentTooLong));
+        }
+        if which + 1 < offered.len() {
+            let length = change % good.length;
+            prop_assert_eq!(with(Segment { length, ..good }), Err(Fault::SegmentGap));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn other_segment_count_is_refused() {
+    check(chunk_offer(), |(mode, offered)| {
+        for returned in [&offered[1..], &[&offered[..], &offered[..1]].concat()] {
+            let outcome = decode(&usual_reply(mode, returned), mode, &offered);
+            prop_assert_eq!(outcome, Err(Fault::SegmentCount));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn chunk_that_was_not_offered_is_refused() {
+    check(
+        (offer(), chunk_offer()),
+        |((mode, offered), (used, returned))| {
+            if used != mode {
+                let outcome = decode(&usual_reply(used, &returned), mode, &offered);
+                prop_assert_eq!(outcome, Err(Fault::UnofferedChunk));
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn truncated_header_is_refused_at_every_length() {
+    check(offer(), |(mode, offered)| {
+        let bytes = usual_reply(mode, &offered);
+        // A reply needs no more of its RPC message than the XID and the direction.
+        let optional = if mode == ReplyMode::ReplyChunk { 0 } else { 16 };
+        for len in 0..bytes.len() - optional {
+            prop_assert_eq!(decode(&bytes[..len], mode, &offered), Err(Fault::Truncated));
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn each_other_fault_has_its_reason() {
+    use ReplyMode::*;
+    let one = [Segment {
+        handle: Rkey(7),
+        length: 4096,
+        offset: 1 << 40,
+    }];
+    let chunk = [&[1, 1], &segment_words(&one[0])[..]].concat();
+    let after_prefix = |procedure, rest: &[&[u32]]| {
+        xdr(&[&[XID, 1, GRANT, procedure], &rest.concat()[..]].concat())
+    };
+    let long_head = [&RPC_REPLY[..], &[0; HEAD_ROOM / 4 - 5]].concat();
+
+    for (bytes, mode, expected) in [
+        (xdr(&[XID, 2, GRANT, 0, 0, 0, 0]), Inline, Fault::Version),
+        (reply(2, Inline, &[], &RPC_REPLY), Inline, Fault::Procedure),
+        (after_prefix(4, &[&[3]]), Inline, Fault::Procedure),
+        (after_prefix(4, &[&[1, 1]]), Inline, Fault::Truncated),
+        (after_prefix(0, &[&[1]]), Inline, Fault::ReadList),
+        (after_prefix(0, &[&[0, 2]]), Inline, Fault::Discriminator),
+        (
+            after_prefix(0, &[&[0], &chunk, &chunk]),
+            WriteChunk,
+            Fault::UnofferedChunk,
+        ),
+        (
+            reply(0, Inline, &[], &[XID + 1, 1]),
+            Inline,
+            Fault::XidMismatch,
+        ),
+        (
+            reply(0, WriteChunk, &one, &[XID, 0]),
+            WriteChunk,
+            Fault::NotAReply,
+        ),
+        (
+            reply(0, WriteChunk, &one, &long_head),
+            WriteChunk,
+            Fault::PayloadOverwritten,
+        ),
+        (
+            reply(0, ReplyChunk, &one, &RPC_REPLY),
+            ReplyChunk,
+            Fault::MessageMisplaced,
+        ),
+        (
+            reply(1, Inline, &[], &RPC_REPLY),
+            ReplyChunk,
+            Fault::MessageMisplaced,
+        ),
+        (
+            reply(1, ReplyChunk, &filled(&one, 4), &[]),
+            ReplyChunk,
+            Fault::Truncated,
+        ),
+    ] {
+        assert_eq!(
+            decode(&bytes, mode, &one),
+            Err(expected),
+            "{:?}",
+            expected.text()
+        );
+    }
+
+    let fitting = reply(0, WriteChunk, &one, &long_head[..HEAD_ROOM / 4]);
+    assert!(decode(&fitting, WriteChunk, &one).is_ok());
+    assert_eq!(
+        check_rpc_prefix(&xdr(&[1, 1]), Xid(2)),
+        Err(Fault::XidMismatch)
+    );
+}
+
+#[test]
+fn rdma_error_is_a_refusal_and_never_a_length() {
+    for (error, refusal) in [(&[2][..], Refusal::Chunk), (&[1, 2, 2], Refusal::Version)] {
+        let bytes = xdr(&[&[XID, 1, GRANT, 4], error].concat());
+        assert_eq!(
+            decode(&bytes, ReplyMode::Inline, &[]),
+            Ok(Body::Refused(refusal))
+        );
+    }
+}
+
+#[test]
+fn only_a_whole_call_is_a_callback() {
+    let rpc_call = [XID, 0, 2, 0x4000_0000, 1, 1];
+    let bytes = reply(0, ReplyMode::Inline, &[], &rpc_call);
+    let Ok(Message::Callback { xid, call }) = parse(&bytes) else {
+        panic!("not taken for a callback");
+    };
+    assert_eq!((xid, call), (Xid(XID), &xdr(&rpc_call)[..]));
+
+    for len in 0..bytes.len() {
+        let outcome = decode(&bytes[..len], ReplyMode::Inline, &[]);
+        assert_eq!(outcome, Err(Fault::Truncated));
+    }
+    let other_xid = reply(0, ReplyMode::Inline, &[], &[XID + 1, 0, 2, 0, 1, 1]);
+    assert_eq!(parse(&other_xid).err(), Some(Fault::XidMismatch));
+}
+
+#[test]
+fn no_damage_reaches_past_the_offer() {
+    let word = prop_oneof![0..5u32, any::<u32>()];
+    let cases = (
+        offer(),
+        vec((any::<Index>(), word), 0..4),
+        vec(any::<u8>(), 0..200),
+    );
+    check(cases, |((mode, segments), damage, extra)| {
+        let mut bytes = usual_reply(mode, &segments);
+        for (place, word) in damage {
+            let at = place.index(bytes.len() / 4) * 4;
+            bytes[at..at + 4].copy_from_slice(&word.to_be_bytes());
+        }
+        bytes.extend(extra);
+
+        let Ok(Message::Reply(reply)) = parse(&bytes) else {
+            return Ok(());
+        };
+        let (room, segments) = (capacity(&segments), &segments[..]);
+        match reply
+            .check(Offer { mode, segments }, HEAD_ROOM)
+            .map(|c| c.body)
+        {
+            Ok(Body::Inline { len, placed }) => {
+                prop_assert!((8..=bytes.len() - 28).contains(&len));
+                let fits = mode == ReplyMode::WriteChunk && placed <= room && len <= HEAD_ROOM;
+                prop_assert!(placed == 0 || fits);
+            }
+            Ok(Body::Long { len }) => {
+                prop_assert!(mode == ReplyMode::ReplyChunk && (8..=room).contains(&len));
+            }
+            Ok(Body::Refused(_)) | Err(_) => {}
+        }
+        Ok(())
+    });
+}

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Generators, and an XDR encoder that shares nothing with the module's.
+
+use crate::proto::{
+    plan::ReplyMode,
+    wire::{Rkey, Segment},
+};
+use proptest::{
+    collection::vec,
+    prelude::*,
+    test_runner::{Config, RngAlgorithm, TestCaseResult, TestRng, TestRunner},
+};
+
+/// Tests `property` on the same 2,048 cases in every run, so that a failure can be repeated.
+pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResult) {
+    let config = Config {
+        cases: 2048,
+        failure_persistence: None,
+        ..Config::default()
+    };
+    let random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    if let Err(failure) = TestRunner::new_with_rng(config, random).run(&cases, property) {
+        panic!("{failure}");
+    }
+}
+
+pub fn xdr(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+pub fn segment_words(segment: &Segment) -> [u32; 4] {
+    let (high, low) = ((segment.offset >> 32) as u32, segment.offset as u32);
+    [segment.handle.0, segment.length, high, low]
+}
+
+/// The Write list and the Reply chunk of a header that has `segments` in the role of `mode`.
+pub fn write_list_and_reply_chunk(mode: ReplyMode, segments: &[Segment]) -> Vec<u32> {
+    let mut chunk = vec![1, segments.len() as u32];
+    chunk.extend(segments.iter().flat_map(segment_words));
+    match mode {
+        ReplyMode::Inline => vec![0, 0],
+        ReplyMode::WriteChunk => [chunk, vec![0, 0]].concat(),
+        ReplyMode::ReplyChunk => [vec![0], chunk].concat(),
+    }
+}
+
+pub fn segments() -> impl Strategy<Value = Vec<Segment>> {
+    let segment = (any::<u32>(), 8..=1u32 << 20, any::<u64>());
+    let segment = segment.prop_map(|(handle, length, offset)| Segment {
+        handle: Rkey(handle),
+        length,
+        offset,
+    });
+    vec(segment, 1..6)
+}
+
+pub fn reply_mode() -> impl Strategy<Value = ReplyMode> {
+    use ReplyMode::*;
+    prop_oneof![Just(Inline), Just(WriteChunk), Just(ReplyChunk)]
+}
+
+/// What a call can offer for its reply.
+pub fn offer() -> impl Strategy<Value = (ReplyMode, Vec<Segment>)> {
+    (reply_mode(), segments()).prop_map(|(mode, segments)| match mode {
+        ReplyMode::Inline => (mode, vec![]),
+        _ => (mode, segments),
+    })
+}
+
+pub fn threshold() -> impl Strategy<Value = usize> {
+    prop_oneof![1..=4usize, 1..=64usize].prop_map(|kibibytes| kibibytes * 1024)
+}
