@@ -45,6 +45,14 @@ impl<T> Ring<T> {
         Ok(self.cells[index].insert(item))
     }
 
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        let (wrapped, oldest) = self.cells.split_at_mut(self.first);
+        [oldest, wrapped]
+            .into_iter()
+            .flatten()
+            .map_while(Option::as_mut)
+    }
+
     pub(crate) fn pop(&mut self) -> Option<T> {
         let item = self.cells.get_mut(self.first)?.take()?;
         self.first = self.wrap(self.first + 1);

@@ -46,7 +46,7 @@ pub(crate) fn receive_call(qp: &Queues, xid: Xid, call: &[u8]) {
     }
 }
 
-/// Sends a reply. It needs none of the forward credits: the server has a Receive posted for it.
+/// Sends a reply. It uses up no forward credit, though SUNRPC queues it behind calls that lack one.
 pub(crate) fn send_reply(
     xprt: &Locked<'_, RdmaTransport>,
     qp: &Queues,

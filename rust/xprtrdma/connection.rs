@@ -123,6 +123,12 @@ fn establish(
         expose_all_memory: xprt.physical,
     })?;
 
+    if private_data::is_malformed(link.private_data()) {
+        xprt.stats.bad_replies.add(1);
+        let why = c"the server's private data is short or unknown";
+        xprt.reporter
+            .bad_message(None, fmt!("using 1 KiB inline thresholds"), why);
+    }
     let thresholds = private_data::negotiate(offered, link.private_data());
     let terms = Terms {
         registration,
@@ -220,6 +226,6 @@ impl ib::Handler for Connection {
 
     fn failed(qp: &Queues, status: Status) {
         trace::completion(qp.xprt().id, c"failed", status.text());
-        qp.health.fail(Cause::Work(status));
+        frwr::give_up(qp, Cause::Work(status));
     }
 }

@@ -71,10 +71,18 @@ pub(crate) struct Fence {
 pub(crate) fn fence(qp: &Queues, slot: usize, charge: FenceCharge, reply: Option<Reply>) {
     match qp.fence(slot, Fence { charge, reply }) {
         Ok(keys) => qp.xprt().stats.local_invalidations.add(keys as usize),
-        // The teardown destroys the regions, which fences them as well.
-        Err(PostError::Failed(error)) => qp.health.fail(Cause::Post(error)),
+        Err(PostError::Failed(error)) => give_up(qp, Cause::Post(error)),
         Err(PostError::Refused(_)) => qp.health.fail(Cause::CannotFence),
     }
+}
+
+/// Fails a connection whose fences will not finish. The teardown fences by destroying the regions.
+///
+/// The replies that wait for those fences are dropped now. Each pins its request, and a killed task
+/// waits for that pin before it lets go of the transport lock, which the teardown needs.
+pub(crate) fn give_up(qp: &Queues, cause: Cause) {
+    qp.health.fail(cause);
+    while qp.take_from_fence(|fence| fence.reply.take()).is_some() {}
 }
 
 pub(crate) fn fenced(qp: &Queues, regions: FreeRegions, fence: Fence) {

@@ -91,7 +91,7 @@ pub struct SendWork<H: Handler> {
 pub enum PostError<W> {
     /// The queue is closed or full, or the work is not for it.
     Refused(W),
-    /// The device failed. The queue is closed, and keeps the work until it is torn down.
+    /// The device has failed. The queue is closed, and keeps the work until it is torn down.
     Failed(Error),
 }
 
@@ -213,13 +213,25 @@ impl<H: Handler> QueuePair<H> {
             *registered = regions;
             return Err(PostError::Refused(context));
         }
-        if let State::Open(qp) = queue.state {
-            // SAFETY: The queue is open and locked. The chain lies in the regions' heap allocations,
-            // which have not moved, and is copied by the call.
-            let status = unsafe { bindings::ib_post_send(qp, chain) };
-            queue.state.check(status).map_err(PostError::Failed)?;
-        }
+        let State::Open(qp) = queue.state else {
+            return Err(PostError::Failed(ENOTCONN));
+        };
+        // SAFETY: The queue is open and locked. The chain lies in the regions' heap allocations,
+        // which have not moved, and is copied by the call.
+        let status = unsafe { bindings::ib_post_send(qp, chain) };
+        queue.state.check(status).map_err(PostError::Failed)?;
         Ok(keys)
+    }
+
+    /// Returns the first thing that `take` gets out of the context of an unfinished fence. `take`
+    /// must not sleep.
+    pub fn take_from_fence<R>(
+        &self,
+        mut take: impl FnMut(&mut H::FenceContext) -> Option<R>,
+    ) -> Option<R> {
+        let mut queue = self.send.lock();
+        let mut fences = queue.fences.iter_mut();
+        fences.find_map(|(_, context)| take(context))
     }
 
     /// The number of Receives that are posted.

@@ -51,7 +51,7 @@ impl<T: Transport> Operations<T> {
         prepare_request: None,
         send_request: Some(Self::send_request),
         abort_send_request: None,
-        wait_for_reply_request: Some(bindings::xprt_wait_for_reply_request_def),
+        wait_for_reply_request: Some(Self::wait_for_reply),
         timer: Some(Self::timer),
         release_request: Some(bindings::xprt_release_rqst_cong),
         close: Some(Self::close),
@@ -139,6 +139,21 @@ impl<T: Transport> Operations<T> {
             if let Some(release) = release {
                 release(rqst);
             }
+        }
+    }
+
+    unsafe extern "C" fn wait_for_reply(task: *mut rpc_task) {
+        // SAFETY: The task is running and has a request. Nobody else takes the transport's lock from
+        // it, and SUNRPC too nests the transport spinlock in the queue lock that it holds here.
+        unsafe {
+            let raw = (*(*task).tk_rqstp).rq_xprt;
+            // A task can be handed the lock just after another has sent its call, and SUNRPC then
+            // lets it keep the lock. It must not: it may come to wait for `close`, which needs it.
+            if (&raw const (*raw).snd_task).read_volatile() == task {
+                let release = || bindings::xprt_release_xprt_cong(raw, task);
+                Xprt::<T>::from_raw(raw).with_transport_lock(release);
+            }
+            bindings::xprt_wait_for_reply_request_def(task);
         }
     }
 

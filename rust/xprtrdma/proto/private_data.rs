@@ -35,14 +35,23 @@ pub(crate) fn encode(ours: Thresholds, remote_invalidation: bool) -> [u8; LEN] {
     [a, b, c, d, VERSION, flags, send, recv]
 }
 
-/// The thresholds of a connection whose server answered with `theirs`.
-pub(crate) fn negotiate(ours: Thresholds, theirs: &[u8]) -> Thresholds {
+/// The send and receive sizes in `theirs`.
+fn decode(theirs: &[u8]) -> Option<(u8, u8)> {
     // The fabric may put data of its own first, so the identifier can be at any offset.
-    let found = theirs.windows(LEN).find_map(|window| match *window {
+    theirs.windows(LEN).find_map(|window| match *window {
         [a, b, c, d, VERSION, _, send, recv] if [a, b, c, d] == IDENTIFIER => Some((send, recv)),
         _ => None,
-    });
-    let (their_send, their_recv) = found.unwrap_or((0, 0));
+    })
+}
+
+/// Whether the server sent something that cannot be used. Zeros are only the fabric's padding.
+pub(crate) fn is_malformed(theirs: &[u8]) -> bool {
+    decode(theirs).is_none() && theirs.iter().any(|&byte| byte != 0)
+}
+
+/// The thresholds of a connection whose server answered with `theirs`.
+pub(crate) fn negotiate(ours: Thresholds, theirs: &[u8]) -> Thresholds {
+    let (their_send, their_recv) = decode(theirs).unwrap_or((0, 0));
     Thresholds {
         send: ours.send.min(decode_size(their_recv)),
         recv: ours.recv.min(decode_size(their_send)),

@@ -5,7 +5,7 @@
 use crate::{
     proto::{
         plan::Thresholds,
-        private_data::{advertised, encode, negotiate},
+        private_data::{advertised, encode, is_malformed, negotiate},
     },
     support::*,
 };
@@ -44,6 +44,7 @@ fn smaller_size_wins_wherever_the_message_lies() {
     let cases = (thresholds(), thresholds(), 0..40usize, 0..200usize);
     check(cases, |(ours, theirs, before, after)| {
         let data = [&vec![0; before], &encode(theirs, true)[..], &vec![0; after]].concat();
+        prop_assert!(!is_malformed(&data) && !is_malformed(&vec![0; after]));
         let agreed = negotiate(ours, &data);
         prop_assert_eq!(agreed.send, ours.send.min(theirs.recv));
         prop_assert_eq!(agreed.recv, ours.recv.min(theirs.send));
@@ -59,9 +60,11 @@ fn short_or_foreign_data_gives_the_smallest() {
             let mut data = encode(ours, true);
             for len in 0..data.len() {
                 prop_assert_eq!(negotiate(ours, &data[..len]), SMALLEST);
+                prop_assert_eq!(is_malformed(&data[..len]), len != 0);
             }
             data[at] ^= flip;
             prop_assert_eq!(negotiate(ours, &data), SMALLEST);
+            prop_assert!(is_malformed(&data));
             Ok(())
         },
     );
