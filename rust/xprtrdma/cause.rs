@@ -49,9 +49,9 @@ impl Cause {
         use ConnectError::*;
         match self {
             Self::Connect(Address(ENOMEM) | Local(_)) => ENOBUFS,
+            Self::Connect(Address(ENETUNREACH) | Route | Unreachable) => ENETUNREACH,
             // mount.nfs has a hint about RDMA routing for this one.
             Self::Connect(Address(_)) | Self::NoFastRegistration | Self::QueuesTooSmall => EPROTO,
-            Self::Connect(Route | Unreachable) => ENETUNREACH,
             Self::Connect(Rejected(Rejection::NoListener | Rejection::Other(_))) => ECONNREFUSED,
             _ => ENOTCONN,
         }
