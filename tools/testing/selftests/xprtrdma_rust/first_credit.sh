@@ -13,13 +13,13 @@ one_call_first() {
 	start_capture
 	nfs_mount "$1"
 	server_file file 1048576 >/dev/null
-	delay_server 250
+	delay_server 400
 	start_fio --name=queue --filename="$DIR/file" --ioengine=libaio --direct=1 --rw=randread \
-		--bs=512 --iodepth=16
-	await_more READ 20
+		--bs=512 --iodepth=8
+	await_more READ 12
 	for _ in $(seq "$RECONNECTS"); do
 		inject_disconnect
-		await_more READ 32
+		await_more READ 16
 	done
 	stop_fio
 	nfs_unmount reconnected

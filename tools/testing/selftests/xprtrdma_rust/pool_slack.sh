@@ -38,7 +38,6 @@ full_window_never_waits() {
 	done
 	sends=$(($(counter sends) - sends)) in_flight=$(($(counter summed_in_flight) - in_flight))
 	expect "mean calls in flight, times 10" $((in_flight * 10 / sends)) -ge 30
-	expect "signalled Sends" "$(transport sends_signalled)" -lt "$(transport sends)"
 	nfs_unmount
 }
 

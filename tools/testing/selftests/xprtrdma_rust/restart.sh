@@ -10,7 +10,7 @@ restart_under_load() {
 		nfs_mount "$version"
 		mounts+=("$MNT") folders+=("$DIR")
 	done
-	start_verified_load "${folders[@]}"
+	LOAD_SIZES="1500 32771" start_verified_load "${folders[@]}"
 	for MNT in "${mounts[@]}"; do
 		await_progress
 	done

@@ -68,11 +68,11 @@ stop_fio() {
 }
 
 # start_verified_load FOLDER...: in each FOLDER, keeps writing, reading back and verifying blocks
-# that go inline, in one page and in many.
+# of LOAD_SIZES. By default they go inline, in a small chunk and in a large one.
 start_verified_load() {
 	local folder size jobs=()
 	for folder; do
-		for size in 1500 4099 65536; do
+		for size in ${LOAD_SIZES:-1500 4099 65536}; do
 			jobs+=(--name="$size" --filename="$folder/$size" --bs="$size" --size=$((size * 128)))
 		done
 	done

@@ -28,7 +28,8 @@ allow_disconnects() {
 # Drops the connection at the next call, and waits for a new one. Something must be calling.
 inject_disconnect() {
 	local connects
-	connects=$(counter connects)
+	get_counter connects
+	connects=$REPLY
 	write_value "$FAIL_SUNRPC/times" 1
 	wait_until 60 "a new connection" counter_exceeds connects "$connects"
 }

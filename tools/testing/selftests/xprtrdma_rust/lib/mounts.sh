@@ -41,19 +41,18 @@ set_thresholds() {
 # Even a subshell takes the debug kernel 0.1 s, so each value has a function that leaves it in
 # REPLY, for loops, and one that prints it.
 
-# get_after TEXT LABEL: what follows "LABEL:" at the start of a line.
+# get_after TEXT LABEL: the rest of the line after the first "LABEL:". Patterns without groups are
+# many times faster on long texts.
 get_after() {
-	local pattern=$'(^|\n)[ \t]*'"$2"$':[ \t]+([^\n]*)'
-	[[ $1 =~ $pattern ]] || fail "found no '$2' for $MNT"
-	REPLY=${BASH_REMATCH[2]}
+	local pattern="[[:space:]]$2:"$'[^\n]*'
+	[[ " $1" =~ $pattern ]] || fail "found no '$2' for $MNT"
+	REPLY=${BASH_REMATCH[0]#*:[[:blank:]]}
 }
 
 # get_mountstats LABEL
 get_mountstats() {
-	local all before
-	all=$(</proc/self/mountstats)
-	before=${all%%" mounted on $MNT with "*}
-	get_after "${all:${#before}}" "$1"
+	[[ $(</proc/self/mountstats) =~ " mounted on $MNT with ".* ]] || fail "$MNT is not mounted"
+	get_after "${BASH_REMATCH[0]}" "$1"
 }
 
 # get_counter NAME: a counter of the transport, or for a NAME in capitals, how many of those NFS
