@@ -104,7 +104,7 @@ impl Cause {
             Self::NoReplyExpected => c"a call that has no reply used up a credit",
             Self::CannotFence => c"an abandoned call's memory had to be taken from the server",
             Self::ForeignInvalidation => {
-                c"protocol violation: the server invalidated a key of no call that it was answering"
+                c"protocol violation: the server invalidated another call's key"
             }
             Self::TooManyCallbacks => c"protocol violation: more callbacks than were granted",
             Self::Injected => c"fault injection",

@@ -4,7 +4,7 @@
 
 use crate::{
     cause::Cause,
-    connection::Queues,
+    connection::{Connection, Queues},
     proto::{
         plan::Registration,
         send_budget::FenceCharge,
@@ -16,7 +16,7 @@ use crate::{
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    ib::{FreeRegions, PostError},
+    ib::{FreeRegions, Invalidation, PostError},
     loan::Span,
     memalloc,
 };
@@ -104,4 +104,24 @@ pub(crate) fn abandon(qp: &Queues, slot: usize) {
     } else if let Some((charge, ())) = qp.sender.conclude(slot, |_| ()) {
         fence(qp, slot, charge, None);
     }
+}
+
+/// Says whether an invalidation that came with a reply to no waiting call is harmless.
+///
+/// A server cannot know that a task was killed, and invalidates that call's key as usual. The call
+/// may be about to be abandoned, or its key may be gone already.
+pub(crate) fn accept_late_invalidation(
+    qp: &Queues,
+    xid: Xid,
+    invalidation: Invalidation<'_, Connection>,
+) -> bool {
+    let Some(slot) = qp.tag_of(&invalidation) else {
+        return true;
+    };
+    if qp.sender.awaited(slot).is_some_and(|owner| owner != xid) {
+        return false;
+    }
+    // It finds nothing if the call has been fenced meanwhile.
+    qp.accept_invalidation(slot, invalidation);
+    true
 }

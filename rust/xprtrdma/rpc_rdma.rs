@@ -192,7 +192,7 @@ fn marshal(
     trace::marshal(qp.xprt().id, xid.0, len as u32, call_name, reply_name);
 
     let mode = reply;
-    Ok((len, Purpose::Call { mode, offered }))
+    Ok((len, Purpose::Call { xid, mode, offered }))
 }
 
 /// A reply that has been held against its call.
@@ -235,8 +235,12 @@ pub(crate) fn reply_handler(
     }
     let xprt = qp.xprt();
 
+    let mut reply_xid = None;
     let matched = match reply::parse(buffer.message()) {
-        Ok(reply::Message::Reply(reply)) => match_call(qp, reply),
+        Ok(reply::Message::Reply(reply)) => {
+            reply_xid = Some(reply.xid);
+            match_call(qp, reply)
+        }
         Ok(reply::Message::Callback { xid, call }) => {
             cover(qp, None, xprt.credits());
             backchannel::receive_call(qp, xid, call);
@@ -251,8 +255,12 @@ pub(crate) fn reply_handler(
     };
 
     if let Some(invalidation) = invalidation {
-        let slot = matched.as_ref().map(|(claim, ..)| claim.slot());
-        if !slot.is_some_and(|slot| qp.accept_invalidation(slot, invalidation)) {
+        let is_proper = match (&matched, reply_xid) {
+            (Some((claim, ..)), _) => qp.accept_invalidation(claim.slot(), invalidation),
+            (None, Some(xid)) => frwr::accept_late_invalidation(qp, xid, invalidation),
+            (None, None) => false,
+        };
+        if !is_proper {
             // Some other call's key may be gone, and there is no telling what else is amiss.
             xprt.stats.bad_replies.add(1);
             return qp.health.fail(Cause::ForeignInvalidation);

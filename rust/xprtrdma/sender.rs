@@ -11,7 +11,7 @@ use crate::{
         plan::{Registration, ReplyMode},
         private_data::MIN_THRESHOLD,
         send_budget::{FenceCharge, SendBudget, SendCharge},
-        wire::Segment,
+        wire::{Segment, Xid},
     },
     transport::RdmaTransport,
 };
@@ -42,6 +42,7 @@ struct Exchange {
 }
 
 struct Awaited {
+    xid: Xid,
     mode: ReplyMode,
     fence: FenceCharge,
 }
@@ -78,6 +79,7 @@ pub(crate) struct Draft<'a> {
 pub(crate) enum Purpose {
     /// A call whose first `offered` segments are for its reply.
     Call {
+        xid: Xid,
         mode: ReplyMode,
         offered: usize,
     },
@@ -139,6 +141,12 @@ impl Sender {
         self.settle(xprt, |ledger| ledger.budget.fenced(charge));
     }
 
+    /// The XID of the call in `slot` whose reply is awaited.
+    pub(crate) fn awaited(&self, slot: usize) -> Option<Xid> {
+        let ledger = self.ledger.lock();
+        Some(ledger.exchanges.get(slot)?.awaited.as_ref()?.xid)
+    }
+
     /// Stops awaiting the reply to the call in `slot`, after showing `f` what it offered.
     ///
     /// Only one caller gets a result, and it must then fence the call.
@@ -149,7 +157,7 @@ impl Sender {
     ) -> Option<(FenceCharge, R)> {
         let mut ledger = self.ledger.lock();
         let exchange = ledger.exchanges.get_mut(slot)?;
-        let Awaited { mode, fence } = exchange.awaited.take()?;
+        let Awaited { mode, fence, .. } = exchange.awaited.take()?;
         let segments = &exchange.offer;
         Some((fence, f(Offer { mode, segments })))
     }
@@ -247,11 +255,11 @@ impl<'a> Draft<'a> {
             .ok_or(ENOBUFS)?;
         let buffer = self.buffer.take().ok_or(ENOBUFS)?;
 
-        if let Purpose::Call { mode, offered } = purpose {
+        if let Purpose::Call { xid, mode, offered } = purpose {
             self.segments.truncate(offered);
             exchange.offer = mem::take(&mut self.segments);
             let fence = admission.fence;
-            exchange.awaited = Some(Awaited { mode, fence });
+            exchange.awaited = Some(Awaited { xid, mode, fence });
         }
         xprt.requests.lock().send_posted(slot);
         commit();

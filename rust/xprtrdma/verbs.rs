@@ -8,6 +8,7 @@ use crate::{
     proto::{
         credits::receives_to_post,
         limits::{signal_batch, Limits, BACKCHANNEL_CREDITS},
+        plan::Registration,
     },
 };
 use kernel::{
@@ -203,15 +204,18 @@ impl Regions {
     /// The number of regions, and how many of them are free.
     pub(crate) fn census(&self) -> (u32, u32) {
         let stock = self.stock.lock();
-        (stock.allocated, stock.free.count())
+        (stock.allocated, stock.free.count().min(stock.allocated))
     }
 
     pub(crate) fn allocate(&self, qp: &Queues) -> Result<FreeRegions> {
         // Whatever the device calls it, it is out of something that other calls will give back.
         let region = memalloc::without_fs(|| FreeRegions::new(qp.domain(), self.pages));
         let region = region.map_err(|_| ENOMEM)?;
-        self.stock.lock().allocated += 1;
-        qp.xprt().stats.regions_allocated.add(1);
+        // With physical addressing this is only a scatterlist, and the device knows nothing of it.
+        if qp.terms.registration != Registration::Physical {
+            self.stock.lock().allocated += 1;
+            qp.xprt().stats.regions_allocated.add(1);
+        }
         Ok(region)
     }
 

@@ -50,7 +50,7 @@ pub struct Invalidation<'a, H: Handler> {
 }
 
 impl<H: Handler> Invalidation<'_, H> {
-    pub(super) fn key_on(self, qp: &QueuePair<H>) -> Option<u32> {
+    pub(super) fn key_on(&self, qp: &QueuePair<H>) -> Option<u32> {
         core::ptr::eq(self.qp, qp).then_some(self.key)
     }
 }

@@ -117,6 +117,10 @@ impl Region {
         self.mr.map(|mr| unsafe { (*mr.as_ptr()).rkey })
     }
 
+    fn answers_to(&self, key: u32) -> bool {
+        self.registered && self.key() == Some(key)
+    }
+
     /// Describes as much of the front of `spans` as one region can, and takes that off them.
     fn map(&mut self, spans: &mut [Span<'_>], tag: u32) -> Result {
         let first = *spans.iter().find(|span| !span.is_empty()).ok_or(EINVAL)?;
@@ -389,11 +393,18 @@ impl PostedRegions {
         first
     }
 
+    /// Whether `key` is a valid key of one of these.
+    pub(super) fn have(&mut self, key: u32) -> bool {
+        let mut found = false;
+        self.0.for_each(|region| found |= region.answers_to(key));
+        found
+    }
+
     /// Notes that the peer has invalidated `key`, and says whether it was one of these.
     pub(super) fn invalidated(&mut self, key: u32) -> bool {
         let mut found = false;
         self.0.for_each(|region| {
-            if region.registered && region.key() == Some(key) {
+            if region.answers_to(key) {
                 region.registered = false;
                 found = true;
             }

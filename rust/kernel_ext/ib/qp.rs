@@ -176,6 +176,14 @@ impl<H: Handler> QueuePair<H> {
         queue.state.check(status).map_err(PostError::Failed)
     }
 
+    /// Searches for the tag under which the invalidated key was still registered.
+    pub fn tag_of(&self, invalidation: &Invalidation<'_, H>) -> Option<usize> {
+        let key = invalidation.key_on(self)?;
+        let mut queue = self.send.lock();
+        let mut tags = queue.registered.iter_mut();
+        tags.position(|regions| regions.have(key))
+    }
+
     /// Credits a remote invalidation to the regions under `tag`, if its key is one of theirs.
     pub fn accept_invalidation(&self, tag: usize, invalidation: Invalidation<'_, H>) -> bool {
         let Some(key) = invalidation.key_on(self) else {
