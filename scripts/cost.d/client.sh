@@ -62,7 +62,8 @@ measure() {
 	rmmod "$module"
 }
 
-on_server "head -c 1M /dev/urandom >$EXPORT/file"
+# With a delegation, the client would answer stat() by itself.
+on_server "echo 0 >/proc/sys/fs/leases-enable && head -c 1M /dev/urandom >$EXPORT/file"
 rmmod xprtrdma_rust
 for ((round = 1; round <= ROUNDS; round++)); do
 	echo "round $round of $ROUNDS"
