@@ -21,6 +21,9 @@ TEST_PROGS += signals.sh
 TEST_PROGS += restart.sh
 TEST_PROGS += idle.sh
 TEST_PROGS += module.sh
+TEST_PROGS += settings.sh
+TEST_PROGS += loading.sh
+TEST_PROGS += trunking.sh
 
 TEST_FILES := lib.sh lib settings
 

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Breaking and rearranging the links, for one case.
+
+# shellcheck disable=SC2034 # the tests use these
+CLIENT1=192.0.2.2 SERVER2=198.51.100.1 CLIENT2=198.51.100.2
+
+# Silently loses all that the server sends. Taking a link down would tell the device at once.
+mute_server() {
+	on_server "tc qdisc add dev eth0 root netem loss 100%"
+	MUTED=yes
+	defer unmute_server
+}
+
+unmute_server() {
+	[[ $MUTED ]] || return 0
+	MUTED=
+	on_server "tc qdisc del dev eth0 root"
+}
+
+# remove_device 0|1: returns once every user has let go of the device.
+remove_device() {
+	defer add_device "$1"
+	rdma link delete "rdma$1"
+}
+
+add_device() {
+	[[ -e /sys/class/infiniband/rdma$1 ]] || rdma link add "rdma$1" type "$PROVIDER" netdev "eth$1"
+}
+
+# Gives eth0 or eth1 back what it loses in a bond or another namespace.
+restore_interface() {
+	local addresses=("$CLIENT1" "$CLIENT2")
+	ip -batch - <<-END
+		link set eth$1 mtu 9000 up
+		address replace ${addresses[$1]}/24 dev eth$1
+		address replace 2001:db8:$(($1 + 1))::2/64 dev eth$1 nodad
+	END
+	wait_until 30 "eth$1 to come up" interface_is_up "eth$1"
+}
+
+interface_is_up() {
+	[[ $(<"/sys/class/net/$1/operstate") == up ]]
+}

@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the Rust client has logged since clear_log.
+
+clear_log() {
+	dmesg --clear
+}
+
+# count_logged TEXT: prints how many of the module's lines start with TEXT.
+count_logged() {
+	local line count=0
+	while IFS= read -r line; do
+		[[ $line != "xprtrdma_rust: $1"* ]] || count=$((count + 1))
+	done < <(dmesg --notime)
+	echo "$count"
+}
+
+has_logged() {
+	(($(count_logged "$1") > 0))
+}
+
+# expect_logged TEXT OPERATOR COUNT: the C client logs none of this.
+expect_logged() {
+	is_rust || return 0
+	expect "log lines with \"$1\"" "$(count_logged "$1")" "$2" "$3"
+}

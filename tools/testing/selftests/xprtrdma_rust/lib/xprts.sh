@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# A mount's transports: their folders in SUNRPC's sysfs, and their shares of the calls.
+
+# Sets XPRTS to the folders of all RDMA transports, and MAIN to that of a mount's first one.
+# shellcheck disable=SC2034 # the tests use MAIN
+find_xprts() {
+	local xprt
+	XPRTS=(/sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma)
+	for xprt in "${XPRTS[@]}"; do
+		[[ $(<"$xprt/xprt_info") != *main_xprt=1* ]] || MAIN=$xprt
+	done
+}
+
+# xprt_info FOLDER KEY
+xprt_info() {
+	[[ $'\n'$(<"$1/xprt_info") =~ $'\n'$2=([0-9]+) ]] || fail "$1/xprt_info has no $2"
+	echo "${BASH_REMATCH[1]}"
+}
+
+# Sets REPLIES to how many replies each transport of the mount has had.
+get_replies_by_transport() {
+	local words ours=
+	REPLIES=()
+	while read -ra words; do
+		[[ ${words[0]:-} != device ]] || ours=${words[4]}
+		[[ $ours != "$MNT" || ${words[0]:-} != xprt: ]] || REPLIES+=("${words[8]}")
+	done <<<"$(</proc/self/mountstats)"
+}
+
+# spread_calls COUNT: makes COUNT small calls, which SUNRPC deals out to the transports in turn.
+spread_calls() {
+	dd if=/dev/zero of="$DIR/spread" bs=512 count="$1" oflag=direct conv=notrunc status=none
+}
+
+# nfs_mount_several VERSION COUNT: as nfs_mount, which on its own wants exactly one new transport.
+nfs_mount_several() {
+	# shellcheck disable=SC2317 # nfs_mount calls it
+	find_transport() {
+		local files=("$DEBUGFS"/xprt-*)
+		TRANSPORT["$MNT"]=${files[0]}
+	}
+	nfs_mount "$1" "rdma,nconnect=$2"
+}
