@@ -24,6 +24,7 @@ TEST_PROGS += module.sh
 TEST_PROGS += settings.sh
 TEST_PROGS += loading.sh
 TEST_PROGS += trunking.sh
+TEST_PROGS += devices.sh
 
 TEST_FILES := lib.sh lib settings
 

@@ -1,0 +1,24 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# A case that both soft devices run. It needs links.sh and log.sh.
+
+# The load's calls wait while there is no device, and none of them fails.
+removal_under_load() {
+	local connects
+	nfs_mount "$1"
+	start_verified_load "$DIR"
+	await_progress
+	clear_log
+	connects=$(counter connects)
+	remove_device 0
+	expect_transport state = disconnected
+	pause 1
+	add_device 0
+	wait_until 120 "a new connection" counter_exceeds connects "$connects"
+	await_progress
+	stop_fio
+	expect_logged "server $SERVER:20049: connection lost: device removed" -eq 1
+	expect_logged "server $SERVER:20049: cannot connect: no RDMA device for that route" -ge 1
+	nfs_unmount reconnected
+}
