@@ -22,22 +22,36 @@ pool_size() {
 	nfs_unmount
 }
 
-# NFS 3 only: NFS 4 renews its lease when it likes, which makes a fifth issuer.
-full_window_never_waits() {
-	local round sends in_flight
+has_free_requests() {
+	get_transport requests_free
+	((REPLY >= $1))
+}
+
+# NFS 3 only: NFS 4 renews its lease when it likes, which makes one call more. So would an issuer
+# that goes on at once, as a reply can overtake the completion of its signalled Send.
+idle_mount_has_a_full_window() {
+	local slots=32 requests=36 round fewest in_flight
 	need_rust "count of waits for a slot"
-	set_tunable rdma_slot_table_entries 4
+	set_tunable rdma_slot_table_entries "$slots"
 	nfs_mount 3
 	server_file file 1048576 >/dev/null
-	for round in "at first" "after going idle" "with slow replies"; do
-		[[ $round != *idle ]] || pause 3
-		[[ $round != *replies ]] || delay_server 150
-		sends=$(counter sends) in_flight=$(counter summed_in_flight)
-		issue 4 30
-		expect "waits for a slot $round" "$(transport slot_waits)" -eq 0
+
+	# One LOOKUP a round, so that the mount goes idle at every point of two signalling batches.
+	fewest=$requests
+	for ((round = 0; round < 2 * (requests - slots); round++)); do
+		[[ ! -e $DIR/missing-$round ]]
+		pause 0.3
+		wait_until 10 "a free request for every slot" has_free_requests "$slots"
+		((REPLY > fewest)) || fewest=$REPLY
 	done
-	sends=$(($(counter sends) - sends)) in_flight=$(($(counter summed_in_flight) - in_flight))
-	expect "mean calls in flight, times 10" $((in_flight * 10 / sends)) -ge 30
+	expect "fewest free requests" "$fewest" -lt "$requests"
+
+	delay_server 1000
+	in_flight=$(counter summed_in_flight)
+	run_fio --name=burst --filename=file --ioengine=libaio --direct=1 --rw=read --bs=512 \
+		--size=$((slots * 512)) --iodepth="$slots" --iodepth_batch_submit="$slots"
+	expect_counter summed_in_flight -ge $((in_flight + slots * slots / 4))
+	expect_transport slot_waits -eq 0
 	nfs_unmount
 }
 
@@ -55,6 +69,6 @@ many_threads_finish() {
 
 add_case "4 slots have 5 requests" pool_size 4 5
 add_case "128 slots have 144 requests" pool_size 128 144
-add_case "4 issuers on 4 slots never wait" full_window_never_waits
+add_case "an idle mount has requests for a full window" idle_mount_has_a_full_window
 VERSIONS="3 4.2" for_versions "64 threads on 4 slots finish" many_threads_finish
 run_cases
