@@ -25,6 +25,8 @@ TEST_PROGS += settings.sh
 TEST_PROGS += loading.sh
 TEST_PROGS += trunking.sh
 TEST_PROGS += devices.sh
+TEST_PROGS += swap.sh
+TEST_PROGS += siw.sh
 
 TEST_FILES := lib.sh lib settings
 
