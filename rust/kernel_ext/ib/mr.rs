@@ -25,6 +25,9 @@ use crate::{
 use core::{ptr, ptr::NonNull};
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
+/// The regions of one Send lie this far apart, so that a capture tells them apart by address too.
+const REGION_ADDRESS_BITS: u32 = 21;
+
 /// How the peer addresses a run of lent memory.
 #[derive(Clone, Copy, Debug)]
 pub struct RemoteSegment {
@@ -122,7 +125,8 @@ impl Region {
     }
 
     /// Describes as much of the front of `spans` as one region can, and takes that off them.
-    fn map(&mut self, spans: &mut [Span<'_>], tag: u32) -> Result {
+    /// The peer will find the first page at `base`, which is page aligned.
+    fn map(&mut self, spans: &mut [Span<'_>], base: u64) -> Result {
         let first = *spans.iter().find(|span| !span.is_empty()).ok_or(EINVAL)?;
         let joins_spans = self.mr.is_none() || self.domain.device().registers_gaps();
 
@@ -178,7 +182,7 @@ impl Region {
         // SAFETY: `mr` is valid and not registered, so the device is not reading it. The address
         // keeps its offset in the page, which is all that the device needs of it.
         unsafe {
-            (*mr).iova = (u64::from(tag) << 32) | ((*mr).iova % PAGE_SIZE as u64);
+            (*mr).iova = base | ((*mr).iova % PAGE_SIZE as u64);
             bindings::ib_update_fast_reg_key(mr, ((*mr).rkey as u8).wrapping_add(1));
         }
         Ok(())
@@ -324,7 +328,8 @@ impl MappedRegions {
         each: impl FnMut(RemoteSegment),
     ) -> Result {
         let mut region = free.0.pop().ok_or(ENOBUFS)?;
-        let result = region.map(spans, tag);
+        let base = (u64::from(tag) << 32) | u64::from(self.0.len << REGION_ADDRESS_BITS);
+        let result = region.map(spans, base);
         match result {
             Ok(()) => self.0.push(region).segments(each),
             Err(_) => _ = free.0.push(region),
