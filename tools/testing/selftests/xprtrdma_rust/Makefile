@@ -27,6 +27,12 @@ TEST_PROGS += trunking.sh
 TEST_PROGS += devices.sh
 TEST_PROGS += swap.sh
 TEST_PROGS += siw.sh
+TEST_PROGS += monitoring.sh
+TEST_PROGS += tracing.sh
+TEST_PROGS += errors.sh
+TEST_PROGS += sysfs.sh
+TEST_PROGS += attributes.sh
+TEST_PROGS += physical.sh
 
 TEST_FILES := lib.sh lib settings
 

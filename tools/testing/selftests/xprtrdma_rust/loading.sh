@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Loading on demand, by the names that SUNRPC and rdma-core ask for, and module parameters.
-# lab: --kernel stock --links 2
+# lab: --kernel stock --cpus 1 --links 2
 source "$(dirname "$0")/lib.sh"
 source "$LIB/log.sh"
 
