@@ -33,6 +33,8 @@ TEST_PROGS += errors.sh
 TEST_PROGS += sysfs.sh
 TEST_PROGS += attributes.sh
 TEST_PROGS += physical.sh
+TEST_PROGS += nfstest.sh
+TEST_PROGS += kerberos.sh
 
 TEST_FILES := lib.sh lib settings
 

@@ -26,7 +26,8 @@ no_route() {
 no_neighbour() {
 	mount_fails "$ABSENT" 20049 "Protocol error" "cannot resolve the server's address; check"
 	expect "seconds until the mount failed" "$TOOK" -ge 4
-	expect "seconds until the mount failed" "$TOOK" -le 9
+	# The C client's own wait can end just before the answer, and then it starts again.
+	! is_rust || expect "seconds until the mount failed" "$TOOK" -le 9
 }
 
 rdma_error() {
