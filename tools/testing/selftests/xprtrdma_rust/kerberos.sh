@@ -20,7 +20,8 @@ secure_io() {
 		expect_counter write_segments -eq 0
 		expect_counter long_calls -ge 2
 	fi
-	expect_counter failed_marshals -eq 0
+	# The C client also counts each time that it waits for more MRs.
+	! is_rust || expect_counter failed_marshals -eq 0
 }
 
 flavour() {
