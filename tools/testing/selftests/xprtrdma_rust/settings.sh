@@ -41,6 +41,7 @@ sysctl_file() {
 
 # slots COUNT OPERATOR: how the ceiling on credits compares with COUNT.
 slots() {
+	[[ $2 == -eq ]] || is_rust || skip "the C client cannot mount over rxe with $1 slots"
 	set_tunable rdma_slot_table_entries "$1"
 	nfs_mount 4.2
 	expect_transport max_credits "$2" "$1"
