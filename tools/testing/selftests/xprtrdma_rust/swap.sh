@@ -33,6 +33,12 @@ swap_out_and_in() {
 	swapon "$DIR/swap"
 	defer stop_swapping
 
+	# Linux 7.3's NFS reads a swap request after freeing it if the reply comes before the request's
+	# submitter has returned (iov_iter_revert() in fs/nfs/direct.c). Slow replies rule that out,
+	# and large reads keep them few.
+	delay_server 500
+	set_value /proc/sys/vm/page-cluster 7
+
 	write_value "$FAIL_SUNRPC/times" 1
 	expect "the memory" "$(page_out_and_in)" = intact
 	expect_counter WRITE -gt 0

@@ -64,7 +64,7 @@ calls_while_offline() {
 }
 
 xprts_number() {
-	find_xprts
+	list_xprts
 	((${#XPRTS[@]} == $1))
 }
 

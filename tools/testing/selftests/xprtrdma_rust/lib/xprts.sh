@@ -3,11 +3,16 @@
 #
 # A mount's transports: their folders in SUNRPC's sysfs, and their shares of the calls.
 
-# Sets XPRTS to the folders of all RDMA transports, and MAIN to that of a mount's first one.
+# Sets XPRTS to the folders of all RDMA transports. It reads none, as one may be going away.
+list_xprts() {
+	XPRTS=(/sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma)
+}
+
+# Also sets MAIN to the folder of a mount's first transport.
 # shellcheck disable=SC2034 # the tests use MAIN
 find_xprts() {
 	local xprt
-	XPRTS=(/sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma)
+	list_xprts
 	for xprt in "${XPRTS[@]}"; do
 		[[ $(<"$xprt/xprt_info") != *main_xprt=1* ]] || MAIN=$xprt
 	done
