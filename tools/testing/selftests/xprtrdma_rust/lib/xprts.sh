@@ -41,7 +41,7 @@ spread_calls() {
 
 # nfs_mount_several VERSION COUNT: as nfs_mount, which on its own wants exactly one new transport.
 nfs_mount_several() {
-	# shellcheck disable=SC2317 # nfs_mount calls it
+	# shellcheck disable=SC2034,SC2317 # nfs_mount calls it, and the other helpers use TRANSPORT
 	find_transport() {
 		local files=("$DEBUGFS"/xprt-*)
 		TRANSPORT["$MNT"]=${files[0]}
