@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Any private data from a server, against any thresholds of our own.
+
+#![no_main]
+
+#[expect(dead_code, reason = "only the private data is used")]
+#[path = "../../../rust/xprtrdma/proto/mod.rs"]
+mod proto;
+#[path = "../proto/src/reference/private_data.rs"]
+mod reference;
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    if let [send, recv, theirs @ ..] = input {
+        let [send, recv] = [send, recv].map(|&size| 1024 * (usize::from(size) + 1));
+        reference::assert_negotiation_agrees(proto::plan::Thresholds { send, recv }, theirs);
+    }
+});
