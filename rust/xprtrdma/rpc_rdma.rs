@@ -9,7 +9,7 @@ use crate::{
     frwr,
     proto::{
         call::{header_len, Header, Offer},
-        credits::Credits,
+        credits::new_credits,
         plan::{self, CallMode, ReplyMode, Shape},
         reply::{self, check_rpc_prefix, Body, Checked, Fault, Refusal, Unchecked},
         send_budget::FenceCharge,
@@ -209,21 +209,6 @@ pub(crate) struct Reply {
     buffer: RecvBuffer,
 }
 
-/// Core rule 2: the credits after a reply that matched a call in flight, if they change.
-///
-/// `cover` posts the Receives for a grant and says how much of it they cover, so the window never
-/// opens wider than that.
-pub(crate) fn new_credits(
-    current: Credits,
-    max: u32,
-    outcome: &Result<Checked, Fault>,
-    cover: impl FnOnce(Credits) -> Credits,
-) -> Option<Credits> {
-    let granted = outcome.map_or(current, |checked| Credits::granted(checked.grant, max));
-    let covered = cover(granted);
-    (outcome.is_ok() && covered != current).then_some(covered)
-}
-
 /// Handles a Send from the server.
 pub(crate) fn reply_handler(
     qp: &Queues,
@@ -272,6 +257,7 @@ pub(crate) fn reply_handler(
         return;
     };
 
+    // Core rule 2: only a reply that passed its checks changes the credits, and Receives come first.
     let (current, max) = (xprt.credits(), qp.terms.limits.max_calls);
     if let Some(credits) = new_credits(current, max, &verdict.outcome, |c| cover(qp, None, c)) {
         xprt.set_credits(credits);

@@ -6,6 +6,7 @@ use crate::{
     cause::Cause,
     connection::Queues,
     proto::{
+        awaited::Awaited,
         call::Offer,
         limits::Limits,
         plan::{Registration, ReplyMode},
@@ -37,21 +38,12 @@ struct Exchange {
     buffer: Option<SendBuffer>,
     /// What the call offers for its reply.
     offer: KVec<Segment>,
-    /// Set from when the call is posted until its reply, or its task, takes it.
-    awaited: Option<Awaited>,
-}
-
-struct Awaited {
-    xid: Xid,
-    mode: ReplyMode,
-    fence: FenceCharge,
+    awaited: Awaited,
 }
 
 struct Ledger {
     budget: SendBudget,
     exchanges: KVVec<Exchange>,
-    /// Whether a task waits for the budget.
-    stalled: bool,
 }
 
 #[pin_data]
@@ -110,7 +102,6 @@ impl Sender {
             ledger <- new_spinlock!(Ledger {
                 budget: SendBudget::new(limits),
                 exchanges: exchanges()?,
-                stalled: false,
             }),
         })
     }
@@ -119,8 +110,7 @@ impl Sender {
     fn settle(&self, xprt: &Xprt<RdmaTransport>, change: impl FnOnce(&mut Ledger)) {
         let mut ledger = self.ledger.lock();
         change(&mut ledger);
-        if ledger.stalled && ledger.budget.has_room() {
-            ledger.stalled = false;
+        if ledger.budget.end_stall() {
             xprt.room_available();
         }
     }
@@ -144,7 +134,7 @@ impl Sender {
     /// The XID of the call in `slot` whose reply is awaited.
     pub(crate) fn awaited(&self, slot: usize) -> Option<Xid> {
         let ledger = self.ledger.lock();
-        Some(ledger.exchanges.get(slot)?.awaited.as_ref()?.xid)
+        ledger.exchanges.get(slot)?.awaited.xid()
     }
 
     /// Stops awaiting the reply to the call in `slot`, after showing `f` what it offered.
@@ -157,7 +147,7 @@ impl Sender {
     ) -> Option<(FenceCharge, R)> {
         let mut ledger = self.ledger.lock();
         let exchange = ledger.exchanges.get_mut(slot)?;
-        let Awaited { mode, fence, .. } = exchange.awaited.take()?;
+        let (mode, fence) = exchange.awaited.conclude()?;
         let segments = &exchange.offer;
         Some((fence, f(Offer { mode, segments })))
     }
@@ -174,9 +164,8 @@ impl<'a> Draft<'a> {
         slot: usize,
     ) -> Result<Self> {
         let mut ledger = qp.sender.ledger.lock();
-        if !ledger.budget.has_room() {
+        if ledger.budget.stall_if_full() {
             // Under the lock, so that no completion can slip in before the task waits.
-            ledger.stalled = true;
             xprt.wait_for_room();
             xprt.stats.send_queue_full.add(1);
             return Err(EAGAIN);
@@ -184,7 +173,7 @@ impl<'a> Draft<'a> {
 
         let exchange = ledger.exchanges.get_mut(slot).ok_or(ENOTCONN)?;
         // A call that lent nothing can be abandoned without our hearing of it.
-        exchange.awaited = None;
+        exchange.awaited = Awaited::default();
         exchange.offer.clear();
         Ok(Self {
             qp,
@@ -258,8 +247,7 @@ impl<'a> Draft<'a> {
         if let Purpose::Call { xid, mode, offered } = purpose {
             self.segments.truncate(offered);
             exchange.offer = mem::take(&mut self.segments);
-            let fence = admission.fence;
-            exchange.awaited = Some(Awaited { xid, mode, fence });
+            exchange.awaited = Awaited::new(xid, mode, admission.fence);
         }
         xprt.requests.lock().send_posted(slot);
         commit();

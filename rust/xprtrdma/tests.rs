@@ -5,14 +5,13 @@
 use crate::{
     proto::{
         call::{Header, Offer},
-        credits::Credits,
+        credits::{new_credits, Credits},
         limits::Limits,
         plan::{self, CallMode, Registration, ReplyMode, Shape, Thresholds},
         reply::{Body, Checked, Fault},
         send_budget::SendBudget,
         wire::{Rkey, Segment, Xid},
     },
-    rpc_rdma::new_credits,
     transport::{window, RdmaTransport},
     verbs::buffer_create,
 };

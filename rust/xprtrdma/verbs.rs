@@ -7,6 +7,7 @@ use crate::{
     connection::Queues,
     proto::{
         credits::receives_to_post,
+        holders::SendHold,
         limits::{signal_batch, Limits, BACKCHANNEL_CREDITS},
         plan::Registration,
     },
@@ -30,14 +31,6 @@ const CALL_BUFFER_LEN: usize = 2048;
 /// Send has completed here.
 const CALLBACK_REQUESTS: usize = 2 * BACKCHANNEL_CREDITS as usize;
 
-/// Whether a request's Send has let go of it.
-enum SendHold {
-    None,
-    /// The RPC layer has the request too.
-    Shared,
-    Last(FreeSlot),
-}
-
 /// The requests that neither the RPC layer nor a Send holds.
 ///
 /// Those for calls are numbered first, then those for callbacks.
@@ -45,7 +38,7 @@ pub(crate) struct Requests {
     calls: KVVec<FreeSlot>,
     callbacks: KVVec<FreeSlot>,
     call_count: usize,
-    holds: KVVec<SendHold>,
+    holds: KVVec<SendHold<FreeSlot>>,
 }
 
 /// Makes the requests of a transport that has up to `max_reqs` calls outstanding (core rule 1).
@@ -110,27 +103,21 @@ impl Requests {
     }
 
     pub(crate) fn send_posted(&mut self, index: usize) {
-        if let Some(hold @ SendHold::None) = self.holds.get_mut(index) {
-            *hold = SendHold::Shared;
+        if let Some(hold) = self.holds.get_mut(index) {
+            hold.send_posted();
         }
     }
 
     /// Returns the request if the RPC layer has let go of it already.
     pub(crate) fn send_done(&mut self, index: usize) -> Option<FreeSlot> {
-        match core::mem::replace(self.holds.get_mut(index)?, SendHold::None) {
-            SendHold::Last(slot) => Some(slot),
-            _ => None,
-        }
+        self.holds.get_mut(index)?.send_done()
     }
 
     /// Returns the request unless its Send still holds it.
     pub(crate) fn rpc_done(&mut self, slot: FreeSlot) -> Option<FreeSlot> {
         match self.holds.get_mut(slot.index()) {
-            Some(hold @ SendHold::Shared) => {
-                *hold = SendHold::Last(slot);
-                None
-            }
-            _ => Some(slot),
+            Some(hold) => hold.rpc_done(slot),
+            None => Some(slot),
         }
     }
 }

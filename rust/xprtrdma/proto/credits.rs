@@ -2,8 +2,11 @@
 
 //! Flow control (RFC 8166, section 3.3), and the Receives that must back it.
 
+use super::reply::{Checked, Fault};
+
 /// How many calls may await a reply. Never zero, which would stall the connection for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[cfg_attr(test, derive(Hash))]
 pub(crate) struct Credits(u32);
 
 impl Credits {
@@ -17,6 +20,21 @@ impl Credits {
     pub(crate) fn get(self) -> u32 {
         self.0
     }
+}
+
+/// Core rule 2: the credits after a reply that matched a call in flight, if they change.
+///
+/// `cover` posts the Receives for a grant and says how much of it they cover, so the window never
+/// opens wider than that.
+pub(crate) fn new_credits(
+    current: Credits,
+    max: u32,
+    outcome: &Result<Checked, Fault>,
+    cover: impl FnOnce(Credits) -> Credits,
+) -> Option<Credits> {
+    let granted = outcome.map_or(current, |checked| Credits::granted(checked.grant, max));
+    let covered = cover(granted);
+    (outcome.is_ok() && covered != current).then_some(covered)
 }
 
 /// How many Receives to post so that `posted` covers `needed`.

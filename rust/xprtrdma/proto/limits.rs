@@ -27,6 +27,7 @@ pub(crate) struct DeviceLimits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(Hash))]
 pub(crate) struct Limits {
     /// The ceiling on credits.
     pub(crate) max_calls: u32,

@@ -28,6 +28,7 @@ pub(crate) enum CallMode {
 
 /// How a reply is to come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(test, derive(Hash))]
 pub(crate) enum ReplyMode {
     Inline,
     /// The server writes the payload and sends the rest inline.

@@ -9,28 +9,34 @@
 use super::limits::{signal_batch, Limits};
 
 #[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(test, derive(Hash))]
 struct Usage {
     sends: u32,
     work: u32,
 }
 
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub(crate) struct SendBudget {
     limits: Limits,
     /// Unswept Sends with their registrations, and the invalidations that they may yet need.
     used: Usage,
     /// What was posted after the last signalled Send.
     unsignalled: Usage,
+    /// Whether a task waits for room.
+    stalled: bool,
 }
 
 /// The Send Queue entries of one Send and its registrations.
 #[must_use]
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub(crate) struct SendCharge(u32);
 
 /// The entries kept for invalidating one call's regions, so that doing so never has to wait.
 #[must_use]
 #[derive(Debug)]
+#[cfg_attr(test, derive(Clone, Hash))]
 pub(crate) struct FenceCharge(u32);
 
 #[derive(Debug)]
@@ -46,6 +52,7 @@ impl SendBudget {
             limits,
             used: Usage::default(),
             unsignalled: Usage::default(),
+            stalled: false,
         }
     }
 
@@ -57,6 +64,20 @@ impl SendBudget {
     /// Whether any call could be admitted now.
     pub(crate) fn has_room(&self) -> bool {
         self.fits_largest_call(self.used)
+    }
+
+    /// Whether a task must wait for room, until [`Self::end_stall`] says to wake it.
+    pub(crate) fn stall_if_full(&mut self) -> bool {
+        let full = !self.has_room();
+        self.stalled |= full;
+        full
+    }
+
+    /// Whether a task waits for room that is now there. The caller must then wake it.
+    pub(crate) fn end_stall(&mut self) -> bool {
+        let ends = self.stalled && self.has_room();
+        self.stalled &= !ends;
+        ends
     }
 
     /// Charges for a Send with `regions` registrations. An `urgent` one is always signalled.
