@@ -37,7 +37,8 @@ check_clippy() (
 
 # proto_cargo COMMAND [ARGUMENT...]: crates come from Debian's packages.
 proto_cargo() {
-	in_root env CARGO_TARGET_DIR="/lab/cache/$(checkout_folder "cargo-$ROOT")" cargo "$1" \
+	in_root env PROTO_SEED="${PROTO_SEED:-0}" \
+		CARGO_TARGET_DIR="/lab/cache/$(checkout_folder "cargo-$ROOT")" cargo "$1" \
 		--config 'source.crates-io.replace-with="debian"' \
 		--config 'source.debian.directory="/usr/share/cargo/registry"' \
 		--offline --manifest-path tools/testing/proto/Cargo.toml "${@:2}"

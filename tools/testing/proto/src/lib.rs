@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+#[allow(dead_code)]
 #[path = "../../../../rust/xprtrdma/proto/mod.rs"]
 mod proto;
 
@@ -11,5 +12,6 @@ mod calls;
 mod flow;
 mod negotiation;
 mod planning;
+mod reference;
 mod replies;
 mod support;

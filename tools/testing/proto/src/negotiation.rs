@@ -7,6 +7,7 @@ use crate::{
         plan::Thresholds,
         private_data::{advertised, encode, is_malformed, negotiate},
     },
+    reference::private_data::assert_negotiation_agrees,
     support::*,
 };
 use proptest::{collection::vec, prelude::*};
@@ -73,7 +74,9 @@ fn short_or_foreign_data_gives_the_smallest() {
 #[test]
 fn no_data_raises_a_threshold() {
     check((thresholds(), vec(any::<u8>(), 0..8)), |(ours, rest)| {
-        let agreed = negotiate(ours, &[&[0xf6, 0xab, 0x0e, 0x18, 1], &rest[..]].concat());
+        let data = [&[0xf6, 0xab, 0x0e, 0x18, 1], &rest[..]].concat();
+        assert_negotiation_agrees(ours, &data);
+        let agreed = negotiate(ours, &data);
         prop_assert!((1024..=ours.send).contains(&agreed.send));
         prop_assert!((1024..=ours.recv).contains(&agreed.recv));
         Ok(())

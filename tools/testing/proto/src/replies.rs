@@ -9,6 +9,7 @@ use crate::{
         reply::{check_rpc_prefix, parse, Body, Checked, Fault, Message, Refusal},
         wire::{Rkey, Segment, Xid},
     },
+    reference::header::assert_decoder_agrees,
     support::*,
 };
 use proptest::{collection::vec, prelude::*, sample::Index};
@@ -275,10 +276,11 @@ fn no_damage_reaches_past_the_offer() {
         }
         bytes.extend(extra);
 
+        let (room, segments) = (capacity(&segments), &segments[..]);
+        assert_decoder_agrees(&bytes, Offer { mode, segments }, HEAD_ROOM);
         let Ok(Message::Reply(reply)) = parse(&bytes) else {
             return Ok(());
         };
-        let (room, segments) = (capacity(&segments), &segments[..]);
         match reply
             .check(Offer { mode, segments }, HEAD_ROOM)
             .map(|c| c.body)

@@ -12,16 +12,19 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestCaseResult, TestRng, TestRunner},
 };
 
-/// Tests `property` on the same 2,048 cases in every run, so that a failure can be repeated.
+/// Tests `property` on 2,048 cases, which depend only on the number in `PROTO_SEED`.
 pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResult) {
     let config = Config {
         cases: 2048,
         failure_persistence: None,
         ..Config::default()
     };
-    let random = TestRng::deterministic_rng(RngAlgorithm::ChaCha);
+    let seed: u64 = std::env::var("PROTO_SEED")
+        .map_or(Ok(0), |text| text.parse())
+        .expect("PROTO_SEED must be a number");
+    let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     if let Err(failure) = TestRunner::new_with_rng(config, random).run(&cases, property) {
-        panic!("{failure}");
+        panic!("with PROTO_SEED={seed}: {failure}");
     }
 }
 

@@ -11,8 +11,8 @@ use crate::proto::{
     reply::{parse, Body, Checked, Message, Refusal},
 };
 
-/// A handle, a length and the two halves of an offset.
-type Chunk<'a> = &'a [[u32; 4]];
+/// For each segment a handle, a length and the two halves of an offset.
+type Chunk<'a> = &'a [u32];
 
 #[derive(Debug, PartialEq)]
 enum Accepted<'a> {
@@ -35,7 +35,7 @@ fn optional_chunk<'a>(words: &mut &'a [u32]) -> Option<Option<Chunk<'a>>> {
         [0, rest @ ..] => (None, rest),
         [1, count, rest @ ..] => {
             let (chunk, rest) = rest.split_at_checked(4 * *count as usize)?;
-            (Some(chunk.as_chunks().0), rest)
+            (Some(chunk), rest)
         }
         _ => return None,
     };
@@ -48,10 +48,10 @@ fn written(chunk: Option<Chunk<'_>>, role: ReplyMode, offer: Offer<'_>) -> Optio
     let Some(chunk) = chunk else {
         return Some(0);
     };
-    let total: u64 = chunk.iter().map(|segment| u64::from(segment[1])).sum();
+    let total: u64 = chunk.chunks(4).map(|segment| u64::from(segment[1])).sum();
 
     let mut left = total;
-    let honest = offer.segments.iter().map(|segment| {
+    let honest = offer.segments.iter().flat_map(|segment| {
         let length = left.min(segment.length.into());
         left -= length;
         let (high, low) = ((segment.offset >> 32) as u32, segment.offset as u32);
@@ -61,8 +61,8 @@ fn written(chunk: Option<Chunk<'_>>, role: ReplyMode, offer: Offer<'_>) -> Optio
 }
 
 fn judge<'a>(bytes: &'a [u8], offer: Offer<'_>, head_room: usize) -> Option<Accepted<'a>> {
-    let words = bytes.as_chunks().0.iter().copied().map(u32::from_be_bytes);
-    let words: Vec<u32> = words.collect();
+    let word = |bytes: &[u8]| u32::from_be_bytes(bytes.try_into().unwrap());
+    let words: Vec<u32> = bytes.chunks_exact(4).map(word).collect();
     let [xid, 1, grant, procedure, ref rest @ ..] = words[..] else {
         return None;
     };
