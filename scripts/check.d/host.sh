@@ -37,7 +37,7 @@ check_clippy() (
 
 # proto_cargo COMMAND [ARGUMENT...]: crates come from Debian's packages.
 proto_cargo() {
-	in_root env PROTO_SEED="${PROTO_SEED:-0}" \
+	in_root env PROTO_SEED="${PROTO_SEED:-0}" PROTO_MORE_FAULTS="${PROTO_MORE_FAULTS:-0}" \
 		CARGO_TARGET_DIR="/lab/cache/$(checkout_folder "cargo-$ROOT")" cargo "$1" \
 		--config 'source.crates-io.replace-with="debian"' \
 		--config 'source.debian.directory="/usr/share/cargo/registry"' \

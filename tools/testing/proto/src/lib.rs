@@ -4,11 +4,12 @@
 
 #![cfg(test)]
 
-#[allow(dead_code)]
+#[expect(dead_code, reason = "some of it is for the search in `orders`")]
 #[path = "../../../../rust/xprtrdma/proto/mod.rs"]
 mod proto;
 
 mod calls;
+mod encoder;
 mod flow;
 mod negotiation;
 mod planning;

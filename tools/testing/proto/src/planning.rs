@@ -11,15 +11,6 @@ use crate::{
 };
 use proptest::prelude::*;
 
-fn header(reads: usize, reply: ReplyMode, offered: usize) -> usize {
-    let chunk = match reply {
-        ReplyMode::Inline => 0,
-        ReplyMode::WriteChunk => 8 + 16 * offered,
-        ReplyMode::ReplyChunk => 4 + 16 * offered,
-    };
-    28 + 24 * reads + chunk
-}
-
 /// A threshold, and a message of which the whole or the head is close to it.
 fn near_threshold() -> impl Strategy<Value = (usize, Shape)> {
     let sizes = (threshold(), 0..200usize, 0..8usize, 1..4usize);
@@ -52,7 +43,7 @@ fn call_takes_the_cheapest_way_that_fits() {
     check(
         (near_threshold(), offer()),
         |((threshold, call), (reply, offer))| {
-            let fits = |reads, len| header(reads, reply, offer.len()) + len <= threshold;
+            let fits = |reads, len| rfc_header_len(reads, reply, offer.len()) + len <= threshold;
             let (whole, reduced) = whole_and_reduced(&call);
             let expected = if fits(0, whole) {
                 CallMode::Inline
@@ -75,7 +66,7 @@ fn call_takes_the_cheapest_way_that_fits() {
 #[test]
 fn reply_takes_the_cheapest_way_that_fits() {
     check(near_threshold(), |(threshold, room)| {
-        let fits = |mode, len| header(0, mode, room.payload_segments) + len <= threshold;
+        let fits = |mode, len| rfc_header_len(0, mode, room.payload_segments) + len <= threshold;
         let (whole, reduced) = whole_and_reduced(&room);
         let expected = if fits(ReplyMode::Inline, whole) {
             ReplyMode::Inline
@@ -104,9 +95,9 @@ fn largest_payload_can_be_described_in_both_directions() {
             Registration::Physical => 1,
         };
         let segments = (payload / page_size + 1).div_ceil(per_segment) + 2;
-        prop_assert!(header(segments, ReplyMode::ReplyChunk, 3) <= send);
-        prop_assert!(header(3, ReplyMode::ReplyChunk, segments) <= send);
-        prop_assert!(header(0, ReplyMode::ReplyChunk, segments) <= recv);
+        prop_assert!(rfc_header_len(segments, ReplyMode::ReplyChunk, 3) <= send);
+        prop_assert!(rfc_header_len(3, ReplyMode::ReplyChunk, segments) <= send);
+        prop_assert!(rfc_header_len(0, ReplyMode::ReplyChunk, segments) <= recv);
         prop_assert!(segments + 3 <= mode.segments_per_call(payload, page_size));
         prop_assert!(per_segment < 16 || payload == 1 << 20);
         Ok(())

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Generators, and an XDR encoder that shares nothing with the module's.
+//! What every property test needs: a runner, generators and an encoder.
 
+pub use crate::encoder::*;
 use crate::proto::{
     plan::ReplyMode,
     wire::{Rkey, Segment},
@@ -25,26 +26,6 @@ pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResul
     let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     if let Err(failure) = TestRunner::new_with_rng(config, random).run(&cases, property) {
         panic!("with PROTO_SEED={seed}: {failure}");
-    }
-}
-
-pub fn xdr(words: &[u32]) -> Vec<u8> {
-    words.iter().flat_map(|word| word.to_be_bytes()).collect()
-}
-
-pub fn segment_words(segment: &Segment) -> [u32; 4] {
-    let (high, low) = ((segment.offset >> 32) as u32, segment.offset as u32);
-    [segment.handle.0, segment.length, high, low]
-}
-
-/// The Write list and the Reply chunk of a header that has `segments` in the role of `mode`.
-pub fn write_list_and_reply_chunk(mode: ReplyMode, segments: &[Segment]) -> Vec<u32> {
-    let mut chunk = vec![1, segments.len() as u32];
-    chunk.extend(segments.iter().flat_map(segment_words));
-    match mode {
-        ReplyMode::Inline => vec![0, 0],
-        ReplyMode::WriteChunk => [chunk, vec![0, 0]].concat(),
-        ReplyMode::ReplyChunk => [vec![0], chunk].concat(),
     }
 }
 
