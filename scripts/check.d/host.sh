@@ -35,6 +35,10 @@ check_clippy() (
 		touch "$CACHE/$folder/clean"
 )
 
+check_server_clippy() {
+	server_cargo clippy -- -D warnings
+}
+
 # proto_cargo COMMAND [ARGUMENT...]: crates come from Debian's packages.
 proto_cargo() {
 	in_root env PROTO_SEED="${PROTO_SEED:-0}" PROTO_MORE_FAULTS="${PROTO_MORE_FAULTS:-0}" \

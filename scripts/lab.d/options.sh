@@ -16,6 +16,7 @@ usage() {
 		  --icount               one client CPU, whose clock counts instructions
 		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
 		  --server-script FILE   run FILE with bash as root in the server, before SCRIPT
+		  --test-server          also start the scripted RPC-over-RDMA server, on port 20051
 	END
 }
 
@@ -59,7 +60,7 @@ settle_options() {
 # Sets the array OPTION.
 parse_options() {
 	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [script]=""
-		[server-script]="")
+		[server-script]="" [test-server]="")
 	case ${1:-} in
 	run | shell) OPTION[mode]=$1 ;;
 	-h | --help) usage && exit ;;
@@ -78,6 +79,7 @@ parse_options() {
 		--timeout) accept "$1" '[1-9][0-9]{0,8}' "a positive number of seconds" "${2:-}" && shift ;;
 		--server-script) accept_file server-script "${2:-}" && shift ;;
 		--icount) OPTION[icount]=yes ;;
+		--test-server) OPTION[test-server]=yes ;;
 		-h | --help) usage && exit ;;
 		-*) refuse "unknown option $1" ;;
 		*)

@@ -27,6 +27,7 @@ prepare_run() {
 	need_kernel "${OPTION[kernel]}"
 	setting CLIENT_KERNEL "$KERNEL"
 	[[ ${OPTION[client]} == c ]] || build_module "$RUN"
+	[[ -z ${OPTION[test-server]} ]] || build_test_server "$RUN"
 
 	# A copy, so that editing the lab does not disturb a run.
 	cp -r "$PROJECT/scripts/lab.d/guest" "$RUN/"

@@ -21,6 +21,16 @@ answer() {
 	echo "$status" >"$call.status"
 }
 
+start_test_server() {
+	local log=/lab/run/test-server.log
+	cp /lab/run/xprtrdma-test-server /usr/sbin/
+	xprtrdma-test-server </dev/null &>"$log" {BELL}<&- &
+	until grep -sqx listening "$log"; do
+		kill -0 $! || { cat "$log" && exit 1; }
+		sleep 0.1
+	done
+}
+
 modprobe -a nfsd rpcrdma
 mount -t nfsd nfsd /proc/fs/nfsd
 mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
@@ -32,6 +42,7 @@ rpc.mountd
 nfsd_start
 echo Y >/proc/fs/lockd/nlm_end_grace
 until [[ $(</proc/fs/nfsd/v4_end_grace) == Y ]]; do sleep 0.1; done
+[[ ! -e /lab/run/xprtrdma-test-server ]] || start_test_server
 
 if [[ $SERVER_SCRIPT ]]; then
 	cd /lab/server-script || exit

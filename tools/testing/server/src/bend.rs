@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ways in which one reply can differ from a correct and prompt one.
+
+use crate::wire::*;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Bend {
+    /// Changes the standing grant, from this reply on.
+    Grant(u32),
+    /// Keeps the reply back until `release`, or until so many are held.
+    Hold(Option<usize>),
+    /// Sends only so many bytes.
+    Cut(usize),
+    Duplicate,
+    Tamper(Tamper),
+    /// Sends so many useless frames ahead of the reply.
+    Noise(Noise, u32),
+    /// Has the reply invalidate the key of a held call.
+    ForeignKey,
+    /// Holds the reply, and has a useless frame invalidate its key.
+    NoiseWithKey(Noise),
+    /// Fills all that the call offered, before it answers.
+    Scribble,
+    /// Writes one byte that the call did not offer.
+    Trespass(Trespass),
+    /// Keeps the call's first segment for `write-late`.
+    Remember,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Trespass {
+    Before,
+    After,
+    ReadChunk,
+}
+
+/// Changes to the transport header or the start of the RPC message.
+#[derive(Clone, Copy, Debug)]
+pub enum Tamper {
+    Handle,
+    Offset,
+    ExtraSegment,
+    MissingSegment,
+    Longer,
+    Gap,
+    Wrap,
+    ReadList,
+    ExtraWriteChunk,
+    ExtraReplyChunk,
+    Discriminator,
+    Overwrite,
+    RpcXid,
+    Direction,
+    OtherProcedure,
+    UnknownProcedure,
+    ErrChunk,
+    ErrVers,
+    ErrUnknown,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Noise {
+    Runt,
+    Version,
+    Stray,
+    Callback,
+    CutCallback,
+}
+
+impl Bend {
+    pub fn parse(words: &[&str]) -> Option<Self> {
+        Some(match *words {
+            ["grant", credits] => Self::Grant(credits.parse().ok()?),
+            ["hold"] => Self::Hold(None),
+            ["hold", count] => Self::Hold(Some(count.parse().ok()?)),
+            ["cut", len] => Self::Cut(len.parse().ok()?),
+            ["duplicate"] => Self::Duplicate,
+            ["foreign-key"] => Self::ForeignKey,
+            ["key-on", noise] => Self::NoiseWithKey(Noise::named(noise)?),
+            ["scribble"] => Self::Scribble,
+            ["write-before"] => Self::Trespass(Trespass::Before),
+            ["write-after"] => Self::Trespass(Trespass::After),
+            ["write-read-chunk"] => Self::Trespass(Trespass::ReadChunk),
+            ["remember"] => Self::Remember,
+            [noise, count] => Self::Noise(Noise::named(noise)?, count.parse().ok()?),
+            [tamper] => Self::Tamper(Tamper::named(tamper)?),
+            _ => return None,
+        })
+    }
+}
+
+impl Trespass {
+    /// The key and the address, unless `call` has no such chunk.
+    pub fn target(self, call: &Frame) -> Option<(u32, u64)> {
+        let segment = match self {
+            Self::ReadChunk => &call.reads.first()?.1,
+            _ => call.writable().next()?,
+        };
+        let address = match self {
+            Self::Before => segment.address.wrapping_sub(1),
+            Self::After => segment.address + u64::from(segment.len),
+            Self::ReadChunk => segment.address,
+        };
+        Some((segment.key, address))
+    }
+}
+
+impl Tamper {
+    fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "handle" => Self::Handle,
+            "offset" => Self::Offset,
+            "extra-segment" => Self::ExtraSegment,
+            "missing-segment" => Self::MissingSegment,
+            "longer" => Self::Longer,
+            "gap" => Self::Gap,
+            "wrap" => Self::Wrap,
+            "read-list" => Self::ReadList,
+            "extra-write-chunk" => Self::ExtraWriteChunk,
+            "extra-reply-chunk" => Self::ExtraReplyChunk,
+            "discriminator" => Self::Discriminator,
+            "overwrite" => Self::Overwrite,
+            "rpc-xid" => Self::RpcXid,
+            "direction" => Self::Direction,
+            "other-procedure" => Self::OtherProcedure,
+            "unknown-procedure" => Self::UnknownProcedure,
+            "err-chunk" => Self::ErrChunk,
+            "err-vers" => Self::ErrVers,
+            "err-unknown" => Self::ErrUnknown,
+            _ => return None,
+        })
+    }
+
+    /// Changes the RPC reply, before it is known how that travels.
+    pub fn change_message(self, message: &mut Vec<u8>) {
+        match self {
+            Self::RpcXid => message[3] ^= 0x80,
+            Self::Direction => message[4..8].copy_from_slice(&xdr(&[RPC_CALL])),
+            Self::Overwrite => message.extend([b'!'; 512]),
+            _ => {}
+        }
+    }
+
+    /// Encodes the changed `reply`, unless it lacks the segments that the change needs.
+    pub fn encode(self, mut reply: Frame) -> Option<Vec<u8>> {
+        let error = |body| Some(Frame::error(reply.xid, reply.credits, body).encode());
+        let chunk = reply.writes.first_mut().or(reply.reply.as_mut());
+        let unoffered = Segment::default();
+        match self {
+            Self::Handle => chunk?.first_mut()?.key ^= 0x100,
+            Self::Offset => chunk?.first_mut()?.address += 4096,
+            Self::ExtraSegment => chunk?.push(unoffered),
+            Self::MissingSegment => drop(chunk?.pop()?),
+            Self::Longer => chunk?.first_mut()?.len += 1 << 24,
+            Self::Gap => {
+                let [first, second] = chunk?.first_chunk_mut()?;
+                first.len -= 1;
+                second.len += 1;
+            }
+            // In 32 bits the sum stays as it was.
+            Self::Wrap => {
+                for segment in chunk?.first_chunk_mut::<2>()? {
+                    segment.len += 1 << 31;
+                }
+            }
+            Self::ReadList => reply.reads.push((0, unoffered)),
+            Self::ExtraWriteChunk => reply.writes.push(vec![unoffered]),
+            Self::ExtraReplyChunk => reply.reply = Some(vec![unoffered]),
+            Self::Discriminator => {
+                // The word that starts the Write list.
+                let mut bytes = reply.encode();
+                bytes[23] = 2;
+                return Some(bytes);
+            }
+            Self::OtherProcedure => reply.procedure ^= RDMA_MSG ^ RDMA_NOMSG,
+            Self::UnknownProcedure => reply.procedure = 99,
+            Self::ErrChunk => return error(&[ERR_CHUNK]),
+            Self::ErrVers => return error(&[ERR_VERS, 2, 2]),
+            Self::ErrUnknown => return error(&[99]),
+            Self::RpcXid | Self::Direction | Self::Overwrite => {}
+        }
+        Some(reply.encode())
+    }
+}
+
+impl Noise {
+    fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "runt" => Self::Runt,
+            "version" => Self::Version,
+            "stray" => Self::Stray,
+            "callback" => Self::Callback,
+            "cut-callback" => Self::CutCallback,
+            _ => return None,
+        })
+    }
+
+    /// The frame with this `number` ahead of the reply to `xid`. Each grants all that it can.
+    pub fn frame(self, xid: u32, number: u32) -> Vec<u8> {
+        const CALLBACK_PROGRAM: u32 = 0x4000_0000;
+        let frame = |xid, words: &[u32]| Frame::message(xid, u32::MAX, xdr(words));
+        let reply = |xid| frame(xid, &[xid, RPC_REPLY, 0, 0, 0, 0]);
+        // The first callback has the XID of the waiting call, which it must not be taken to answer.
+        let own = xid.wrapping_add(number);
+        let null = [own, RPC_CALL, 2, CALLBACK_PROGRAM, 1, 0, 0, 0, 0, 0];
+        match self {
+            Self::Runt => reply(xid).encode()[..12].to_vec(),
+            Self::Version => Frame {
+                version: 2,
+                ..reply(xid)
+            }
+            .encode(),
+            Self::Stray => reply(!xid).encode(),
+            Self::Callback => frame(own, &null).encode(),
+            Self::CutCallback => frame(own, &null[..3]).encode(),
+        }
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The real server behind this one, and the little of NFS that chunks and bends depend on.
+
+use crate::wire::{Cursor, RPC_REPLY};
+use std::{
+    io::{Read, Result, Write},
+    net::TcpStream,
+    ops::Range,
+};
+
+const LAST_FRAGMENT: u32 = 1 << 31;
+const NFS_PROGRAM: u32 = 100_003;
+const ATTRIBUTES_LEN: usize = 84;
+
+pub struct Nfsd(TcpStream);
+
+impl Nfsd {
+    pub fn connect() -> Result<Self> {
+        let stream = TcpStream::connect(("127.0.0.1", 2049))?;
+        stream.set_nodelay(true)?;
+        Ok(Self(stream))
+    }
+
+    fn record(&mut self) -> Result<Vec<u8>> {
+        let mut record = Vec::new();
+        loop {
+            let mut mark = [0; 4];
+            self.0.read_exact(&mut mark)?;
+            let (mark, start) = (u32::from_be_bytes(mark), record.len());
+            record.resize(start + (mark & !LAST_FRAGMENT) as usize, 0);
+            self.0.read_exact(&mut record[start..])?;
+            if mark & LAST_FRAGMENT != 0 {
+                return Ok(record);
+            }
+        }
+    }
+
+    /// Returns the reply to `call`. nfsd's own callbacks are thrown away.
+    pub fn call(&mut self, call: &[u8]) -> Result<Vec<u8>> {
+        let mark = (LAST_FRAGMENT | call.len() as u32).to_be_bytes();
+        self.0.write_all(&[&mark, call].concat())?;
+        loop {
+            let record = self.record()?;
+            if is_reply(&record) {
+                return Ok(record);
+            }
+        }
+    }
+}
+
+pub fn is_reply(bytes: &[u8]) -> bool {
+    Cursor { bytes, at: 4 }.next() == Some(RPC_REPLY)
+}
+
+/// The calls that a bend can wait for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Read,
+    Readlink,
+    Write,
+    Readdir,
+    Fsstat,
+    /// Any NFSv4 call but NULL.
+    Compound,
+}
+
+impl Operation {
+    pub fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            "read" => Self::Read,
+            "readlink" => Self::Readlink,
+            "write" => Self::Write,
+            "readdir" => Self::Readdir,
+            "fsstat" => Self::Fsstat,
+            "compound" => Self::Compound,
+            _ => return None,
+        })
+    }
+
+    pub fn of(bytes: &[u8]) -> Option<Self> {
+        let mut call = Cursor { bytes, at: 12 };
+        Some(match (call.next()?, call.next()?, call.next()?) {
+            (NFS_PROGRAM, 3, 5) => Self::Readlink,
+            (NFS_PROGRAM, 3, 6) => Self::Read,
+            (NFS_PROGRAM, 3, 7) => Self::Write,
+            (NFS_PROGRAM, 3, 16 | 17) => Self::Readdir,
+            (NFS_PROGRAM, 3, 18) => Self::Fsstat,
+            (NFS_PROGRAM, 4, 1) => Self::Compound,
+            _ => return None,
+        })
+    }
+
+    /// Finds what belongs in a Write chunk (RFC 8267, section 4), if the reply has it.
+    pub fn payload(self, bytes: &[u8]) -> Option<Range<usize>> {
+        let after_attributes = match self {
+            // The count and the end-of-file flag.
+            Self::Read => 8,
+            Self::Readlink => 0,
+            _ => return None,
+        };
+        let mut reply = Cursor { bytes, at: 8 };
+        let (denied, _flavor, verifier_len) = (reply.next()?, reply.next()?, reply.next()?);
+        reply.at += verifier_len.next_multiple_of(4) as usize;
+        if (denied, reply.next()?, reply.next()?) != (0, 0, 0) {
+            return None;
+        }
+        let has_attributes = reply.next()? != 0;
+        reply.at += usize::from(has_attributes) * ATTRIBUTES_LEN + after_attributes;
+        let len = reply.next()? as usize;
+        Some(reply.at..reply.at + len)
+    }
+}

@@ -1,0 +1,164 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The server's half of RFC 8166 and RFC 8797. It shares nothing with the module's codec, so that
+//! one misreading cannot hide in both.
+
+pub const RDMA_MSG: u32 = 0;
+pub const RDMA_NOMSG: u32 = 1;
+pub const RDMA_ERROR: u32 = 4;
+pub const ERR_VERS: u32 = 1;
+pub const ERR_CHUNK: u32 = 2;
+pub const RPC_CALL: u32 = 0;
+pub const RPC_REPLY: u32 = 1;
+
+const PRIVATE_DATA_START: [u8; 5] = [0xf6, 0xab, 0x0e, 0x18, 1];
+pub const KIB: usize = 1024;
+
+/// The private data of a server that has `threshold` in both directions.
+pub fn private_data(threshold: usize, invalidates: bool) -> Vec<u8> {
+    let size = (threshold / KIB - 1) as u8;
+    [&PRIVATE_DATA_START[..], &[invalidates.into(), size, size]].concat()
+}
+
+/// A client's receive size, and whether it allows remote invalidation.
+pub fn client_terms(private_data: &[u8]) -> (usize, bool) {
+    match private_data.strip_prefix(&PRIVATE_DATA_START) {
+        Some(&[flags, _, receive, ..]) => (KIB + KIB * usize::from(receive), flags & 1 == 1),
+        _ => (KIB, false),
+    }
+}
+
+pub fn xdr(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_be_bytes()).collect()
+}
+
+pub struct Cursor<'a> {
+    pub bytes: &'a [u8],
+    pub at: usize,
+}
+
+impl Cursor<'_> {
+    pub fn next(&mut self) -> Option<u32> {
+        let word = self.bytes.get(self.at..)?.first_chunk()?;
+        self.at += 4;
+        Some(u32::from_be_bytes(*word))
+    }
+
+    /// Reads the items of an XDR list.
+    fn list<T>(&mut self, item: impl Fn(&mut Self) -> Option<T>) -> Option<Vec<T>> {
+        let mut items = Vec::new();
+        while self.next()? != 0 {
+            items.push(item(self)?);
+        }
+        Some(items)
+    }
+
+    fn segment(&mut self) -> Option<Segment> {
+        Some(Segment {
+            key: self.next()?,
+            len: self.next()?,
+            address: (u64::from(self.next()?) << 32) + u64::from(self.next()?),
+        })
+    }
+
+    fn chunk(&mut self) -> Option<Chunk> {
+        (0..self.next()?).map(|_| self.segment()).collect()
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Segment {
+    pub key: u32,
+    pub len: u32,
+    pub address: u64,
+}
+
+impl Segment {
+    fn words(&self) -> [u32; 4] {
+        let (high, low) = ((self.address >> 32) as u32, self.address as u32);
+        [self.key, self.len, high, low]
+    }
+}
+
+pub type Chunk = Vec<Segment>;
+
+/// A Send in either direction.
+#[derive(Clone, Default)]
+pub struct Frame {
+    pub xid: u32,
+    pub version: u32,
+    pub credits: u32,
+    pub procedure: u32,
+    /// Each with its position in the RPC message.
+    pub reads: Vec<(u32, Segment)>,
+    pub writes: Vec<Chunk>,
+    pub reply: Option<Chunk>,
+    pub inline: Vec<u8>,
+}
+
+impl Frame {
+    pub fn message(xid: u32, credits: u32, inline: Vec<u8>) -> Self {
+        Self {
+            xid,
+            version: 1,
+            credits,
+            procedure: RDMA_MSG,
+            inline,
+            ..Self::default()
+        }
+    }
+
+    pub fn error(xid: u32, credits: u32, body: &[u32]) -> Self {
+        Self {
+            procedure: RDMA_ERROR,
+            ..Self::message(xid, credits, xdr(body))
+        }
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut cursor = Cursor { bytes, at: 0 };
+        let frame = Self {
+            xid: cursor.next()?,
+            version: cursor.next()?,
+            credits: cursor.next()?,
+            procedure: cursor.next()?,
+            reads: cursor.list(|cursor| cursor.next().zip(cursor.segment()))?,
+            writes: cursor.list(Cursor::chunk)?,
+            reply: match cursor.next()? {
+                0 => None,
+                _ => Some(cursor.chunk()?),
+            },
+            inline: bytes[cursor.at..].to_vec(),
+        };
+        (frame.version == 1 && frame.procedure <= RDMA_NOMSG).then_some(frame)
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let chunk_words = |chunk: &Chunk| {
+            let segments = chunk.iter().flat_map(Segment::words);
+            [vec![1, chunk.len() as u32], segments.collect()].concat()
+        };
+        let mut words = vec![self.xid, self.version, self.credits, self.procedure];
+        if self.procedure != RDMA_ERROR {
+            for (position, segment) in &self.reads {
+                words.extend([1, *position]);
+                words.extend(segment.words());
+            }
+            words.push(0);
+            words.extend(self.writes.iter().flat_map(chunk_words));
+            words.push(0);
+            words.extend(self.reply.as_ref().map_or(vec![0], chunk_words));
+        }
+        [xdr(&words), self.inline.clone()].concat()
+    }
+
+    /// The segments that the server may write.
+    pub fn writable(&self) -> impl Iterator<Item = &Segment> {
+        self.writes.iter().chain(&self.reply).flatten()
+    }
+
+    pub fn segments(&self) -> impl Iterator<Item = &Segment> {
+        let reads = self.reads.iter().map(|(_, segment)| segment);
+        self.writable().chain(reads)
+    }
+}
