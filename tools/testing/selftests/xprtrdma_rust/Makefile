@@ -35,6 +35,12 @@ TEST_PROGS += attributes.sh
 TEST_PROGS += physical.sh
 TEST_PROGS += nfstest.sh
 TEST_PROGS += kerberos.sh
+TEST_PROGS += failed_connects.sh
+TEST_PROGS += other_servers.sh
+TEST_PROGS += remote_access.sh
+TEST_PROGS += late_acknowledgements.sh
+TEST_PROGS += unwanted_messages.sh
+TEST_PROGS += malformed_replies.sh
 
 TEST_FILES := lib.sh lib settings
 

@@ -1,0 +1,111 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A message that answers no sent call is dropped. It costs no Receive, changes no credit and takes
+# no memory.
+# lab: --cpus 1 --test-server
+source "$(dirname "$0")/lib.sh"
+source "$LIB/scripted.sh"
+source "$LIB/xprts.sh"
+
+# The most Receives that the client posts beyond the grant.
+SPARE_RECEIVES=16
+
+# The client forbids the server to wait for a Receive. So each burst is within the grant, and the
+# connection would break if the one before it had used any up.
+thousand_frames() {
+	local kind regions
+	scripted_mount
+	right_read 8192
+	! is_rust || regions=$(transport mrs)
+	for kind in runt version cut-callback callback stray; do
+		tell "on 2 read $kind 100"
+	done
+	right_read 8192 10
+	expect_counter bad_replies -eq 800
+	expect_counter bad_xids -eq 200
+	expect_transport callbacks -eq 0
+	expect_transport receives_posted -ge 128
+	expect_transport receives_posted -le $((128 + SPARE_RECEIVES))
+	expect_transport mrs -eq "${regions:-}"
+	expect_logged "$ABOUT_SERVER dropped" -lt 100
+	expect_server callback_replies -eq 0
+	expect_counter connects -eq 1
+
+	# This one may outrun the Receives, which ends the connection but not the read.
+	tell "on 1 read stray 1000"
+	right_read 8192
+	expect_transport receives_posted -le $((128 + SPARE_RECEIVES))
+	scripted_unmount reconnected
+}
+
+expect_credits() {
+	expect_transport credits -eq "$1"
+	expect_transport receives_posted -le $(($1 + SPARE_RECEIVES))
+}
+
+# Every one of these frames grants 2^32 - 1 credits. Receives that were posted for it would stay.
+grants() {
+	local entry
+	scripted_mount "set grant 4"
+	for entry in "runt:dropped a message: the message is truncated" \
+		"version:dropped a message: the message is not RPC-over-RDMA version 1" \
+		"cut-callback:dropped a message: the message is truncated" \
+		"callback:dropped a callback: this mount has no backchannel" \
+		"stray:dropped a reply with XID"; do
+		clear_log
+		tell "on 1 read ${entry%%:*} 1"
+		right_read 8192
+		expect_logged "$ABOUT_SERVER ${entry#*:}" -eq 1
+		expect_credits 4
+	done
+	tell "on 20 read stray 3"
+	right_read 8192 20
+	expect_counter bad_xids -eq 61
+	expect_credits 4
+
+	tell "set grant 64; on 1 fsstat rpc-xid"
+	judge nfs stat -f -c %T "$MNT"
+	expect "a malformed reply" "$OUTCOME" = EIO
+	expect_credits 4
+
+	tell "set grant 0"
+	right_read 8192 2
+	expect_transport credits -eq 1
+	tell "set grant 4294967295"
+	right_read 8192 2
+	expect_credits 128
+	scripted_unmount
+}
+
+has_queued_call() {
+	(($(xprt_info "$MAIN" sending_q_len) > 0))
+}
+
+has_receive() {
+	! is_rust || { get_transport receives_posted && ((REPLY > 0)); }
+}
+
+# The second READ waits for the only credit. To accept the reply would put the first block twice.
+not_yet_sent() {
+	scripted_mount "set grant 1" rsize=1024
+	find_xprts
+	tell "on 1 read hold"
+	in_background right_read 2048
+	await_server held 1
+	wait_until 60 "a call to wait for a credit" has_queued_call
+	tell forge
+	! is_rust || wait_until 60 "the reply to be dropped" counter_exceeds bad_xids 0
+	wait_until 60 "a Receive" has_receive
+	tell release
+	finish
+	expect_server guessed -eq 1
+	expect_counter bad_xids -eq 1
+	expect_logged "$ABOUT_SERVER dropped a reply with XID" -eq 1
+	scripted_unmount
+}
+
+add_case "a thousand bad frames, strays and callbacks to an NFSv3 mount" thousand_frames
+add_case "only a proper reply changes the credits, and within bounds" grants
+add_case "a reply to a call that is not yet sent" not_yet_sent
+run_cases
