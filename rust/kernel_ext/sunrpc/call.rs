@@ -185,6 +185,13 @@ impl<'a, T: Transport> Call<'a, T> {
         unsafe { (*self.slot.as_raw()).rq_connect_cookie == self.xprt.connection() }
     }
 
+    /// Whether an earlier attempt to send the call has taken room in the congestion window.
+    pub fn has_credit(&self) -> bool {
+        // SAFETY: The request is valid. Only the holder of the transport's lock, the holder of a
+        // `Claim` and the task, which the pin keeps away, write the field.
+        unsafe { (*self.slot.as_raw()).rq_cong != 0 }
+    }
+
     /// Takes room in the congestion window. Without it, sending must fail with `EBADSLT`.
     pub fn take_credit(&self) -> bool {
         // SAFETY: Both are valid, and the request is the transport's.
@@ -200,7 +207,9 @@ impl<'a, T: Transport> Call<'a, T> {
         unsafe {
             let auth = (*(*self.slot.as_raw()).rq_cred).cr_auth;
             let auth_flags = (&raw const (*auth).au_flags).read_volatile();
-            let touches_data = auth_flags & (1 << bindings::RPCAUTH_AUTH_DATATOUCH) != 0;
+            // RPCSEC_GSS never clears its flags, so plain krb5 may have this one by chance.
+            let touches_data = auth_flags & (1 << bindings::RPCAUTH_AUTH_DATATOUCH) != 0
+                && (*auth).au_flavor != bindings::RPC_AUTH_GSS_KRB5;
             Message {
                 direct: (*buf).flags & flag != 0 && !touches_data,
                 ..Message::new(buf, access, &self.slot.lender)
@@ -215,6 +224,12 @@ impl<'a, T: Transport> Call<'a, T> {
             let buf = &raw const (*self.slot.as_raw()).rq_snd_buf;
             self.lend(buf, Access::Read, bindings::XDRBUF_WRITE)
         }
+    }
+
+    /// The length of the room for the reply's payload.
+    pub fn reply_payload_len(&self) -> usize {
+        // SAFETY: The request is valid, and nobody else uses the buffer in this phase.
+        unsafe { (*self.slot.as_raw()).rq_rcv_buf.page_len as usize }
     }
 
     /// The room for the reply, for writing. This allocates the pages that SUNRPC has left out.
