@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Soft iWARP, which has fewer SGEs and smaller MRs than rxe, and no patience for a missing Receive.
-# lab: --provider siw --cpus 1
+# lab: --provider siw --cpus 1 --links 2
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -30,9 +30,55 @@ disconnects() {
 	nfs_unmount reconnected
 }
 
+# bond_commands HOST MODE: prints what makes bond0 of both links, with a device on it.
+bond_commands() {
+	echo "modprobe bonding max_bonds=0 && ip -batch - <<-END &&
+		link add bond0 mtu 9000 type bond miimon 100 mode $2
+		link set eth0 down
+		link set eth1 down
+		link set eth0 master bond0
+		link set eth1 master bond0
+		address add 203.0.113.$1/24 dev bond0
+		link set bond0 up
+	END
+	rdma link add bonded type siw netdev bond0"
+}
+
+# The server sends on both links, as a switch would to an unknown address.
+make_bonds() {
+	defer restore_interface 0
+	defer restore_interface 1
+	defer on_server "ip link delete bond0 && ip link set eth0 up && ip link set eth1 up"
+	on_server "$(bond_commands 1 broadcast)"
+	defer ip link delete bond0
+	eval "$(bond_commands 2 'active-backup fail_over_mac active')"
+	wait_until 60 "the server to answer over the bond" ping -qc 1 203.0.113.1 >/dev/null
+}
+
+# Not on rxe, where one packet that cannot be sent during the failover stops the connection manager's
+# queue pair for good.
+bond_failover() {
+	local active
+	make_bonds
+	nfs_mount 4.2 rdma 203.0.113.1
+	start_verified_load "$DIR"
+	await_progress
+	clear_log
+	active=$(</sys/class/net/bond0/bonding/active_slave)
+	ip link set "$active" down
+	wait_until 120 "a new connection" counter_exceeds connects 1
+	await_progress
+	stop_fio
+	expect "the active port" "$(</sys/class/net/bond0/bonding/active_slave)" != "$active"
+	expect_logged "server 203.0.113.1:20049: connection lost: the local address moved" -ge 1
+	nfs_unmount reconnected
+}
+
 VERSIONS="3 4.2" for_versions "1 byte to 1 MiB" io
 VERSIONS="4.1" for_versions "injected disconnects under load" disconnects
 VERSIONS="4.0" for_versions "the device is removed and added under load" removal_under_load
 # iWARP reports a refusal in its own way.
 add_case "no listener is ECONNREFUSED" no_listener
+# Last, as it leaves the server without its IPv6 addresses.
+add_case "a bond fails over under load" bond_failover
 run_cases
