@@ -139,10 +139,7 @@ fn establish(
     let (send, recv) = (thresholds.send as u32, thresholds.recv as u32);
     trace::thresholds(xprt.id, send, recv, terms.max_payload as u32);
 
-    let (requests, (call_requests, _)) = {
-        let requests = xprt.requests.lock();
-        (requests.count(), requests.census())
-    };
+    let requests = xprt.requests.lock().count();
     let region_pages = match registration {
         Registration::Frwr { region_pages } => region_pages as u32,
         Registration::Physical => CHUNK_PAGES,
@@ -152,7 +149,7 @@ fn establish(
         terms,
         health: health.clone(),
         answered: AtomicFlag::new(false),
-        sender <- Sender::new(&domain, limits, requests, call_requests),
+        sender <- Sender::new(&domain, limits, requests),
         regions <- Regions::new(region_pages),
         // As large as offered: that is all that a server which sent no private data has heard.
         replies <- Replies::new(limits, offered.recv),

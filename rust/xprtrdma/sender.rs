@@ -8,7 +8,7 @@ use crate::{
     proto::{
         awaited::Awaited,
         call::Offer,
-        limits::Limits,
+        limits::{signal_batch, Limits},
         plan::{Registration, ReplyMode},
         private_data::MIN_THRESHOLD,
         send_budget::{FenceCharge, SendBudget, SendCharge},
@@ -32,10 +32,7 @@ use kernel_ext::{
 const STOCKED_SEGMENTS: usize = 4;
 
 /// A request's state on one connection.
-#[derive(Default)]
 struct Exchange {
-    /// `None` while it is posted, and for a callback until its first reply.
-    buffer: Option<SendBuffer>,
     /// What the call offers for its reply.
     offer: KVec<Segment>,
     awaited: Awaited,
@@ -44,6 +41,37 @@ struct Exchange {
 struct Ledger {
     budget: SendBudget,
     exchanges: KVVec<Exchange>,
+    /// The buffers that are not posted.
+    buffers: KVVec<SendBuffer>,
+}
+
+impl Ledger {
+    fn new(domain: &Arc<Domain>, limits: Limits, requests: usize) -> Result<Self> {
+        let mut exchanges = KVVec::with_capacity(requests, GFP_KERNEL)?;
+        for _ in 0..requests {
+            let exchange = Exchange {
+                offer: KVec::with_capacity(STOCKED_SEGMENTS, GFP_KERNEL)?,
+                awaited: Awaited::default(),
+            };
+            exchanges.push(exchange, GFP_KERNEL)?;
+        }
+
+        // If a batch of buffers is out, one of their Sends is signalled and will bring them back.
+        let mut buffers = KVVec::with_capacity(limits.send_ring() as usize, GFP_KERNEL)?;
+        for _ in 0..signal_batch(limits.max_calls) {
+            buffers.push(SendBuffer::new(domain, MIN_THRESHOLD)?, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            budget: SendBudget::new(limits),
+            exchanges,
+            buffers,
+        })
+    }
+
+    /// Gives `buffer` back if it does not fit, so that it can be dropped without the lock.
+    fn keep(&mut self, buffer: SendBuffer) -> Option<SendBuffer> {
+        Some(self.buffers.push_within_capacity(buffer).err()?.0)
+    }
 }
 
 #[pin_data]
@@ -79,30 +107,14 @@ pub(crate) enum Purpose {
 }
 
 impl Sender {
-    /// Makes the state of `requests` requests, of which the first `stocked` get buffers now.
+    /// Makes the state of `requests` requests.
     pub(crate) fn new(
         domain: &Arc<Domain>,
         limits: Limits,
         requests: usize,
-        stocked: usize,
     ) -> impl PinInit<Self, Error> + '_ {
-        let exchanges = move || -> Result<_> {
-            let mut exchanges = KVVec::with_capacity(requests, GFP_KERNEL)?;
-            for index in 0..requests {
-                let mut exchange = Exchange::default();
-                if index < stocked {
-                    exchange.buffer = Some(SendBuffer::new(domain, MIN_THRESHOLD)?);
-                    exchange.offer = KVec::with_capacity(STOCKED_SEGMENTS, GFP_KERNEL)?;
-                }
-                exchanges.push(exchange, GFP_KERNEL)?;
-            }
-            Ok(exchanges)
-        };
         try_pin_init!(Self {
-            ledger <- new_spinlock!(Ledger {
-                budget: SendBudget::new(limits),
-                exchanges: exchanges()?,
-            }),
+            ledger <- new_spinlock!(Ledger::new(domain, limits, requests)?),
         })
     }
 
@@ -117,12 +129,10 @@ impl Sender {
 
     pub(crate) fn sent(&self, xprt: &Xprt<RdmaTransport>, buffer: SendBuffer, send: PostedSend) {
         let PostedSend { slot, charge } = send;
-        let mut buffer = Some(buffer);
+        let mut _surplus = None;
         self.settle(xprt, |ledger| {
             ledger.budget.swept(charge);
-            if let Some(exchange) = ledger.exchanges.get_mut(slot) {
-                mem::swap(&mut exchange.buffer, &mut buffer);
-            }
+            _surplus = ledger.keep(buffer);
         });
         RdmaTransport::release_request(xprt, |requests| requests.send_done(slot));
     }
@@ -178,8 +188,8 @@ impl<'a> Draft<'a> {
         Ok(Self {
             qp,
             slot,
-            buffer: exchange.buffer.take(),
             segments: mem::take(&mut exchange.offer),
+            buffer: ledger.buffers.pop(),
             regions: MappedRegions::default(),
         })
     }
@@ -282,11 +292,12 @@ impl<'a> Draft<'a> {
 impl Drop for Draft<'_> {
     fn drop(&mut self) {
         self.qp.regions.put(mem::take(&mut self.regions).unmap());
-        let Some(buffer) = self.buffer.take() else {
+        if self.buffer.is_none() && self.segments.capacity() == 0 {
             return;
-        };
-        if let Some(exchange) = self.qp.sender.ledger.lock().exchanges.get_mut(self.slot) {
-            exchange.buffer = Some(buffer);
+        }
+        let mut ledger = self.qp.sender.ledger.lock();
+        self.buffer = self.buffer.take().and_then(|buffer| ledger.keep(buffer));
+        if let Some(exchange) = ledger.exchanges.get_mut(self.slot) {
             exchange.offer = mem::take(&mut self.segments);
         }
     }

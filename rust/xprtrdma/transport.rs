@@ -120,6 +120,9 @@ impl sunrpc::Transport for RdmaTransport {
     const IDLE_TIMEOUT: Msecs = 300_000;
     const CALL_TIMEOUT: Msecs = 60_000;
     const CALLBACK_SLOTS: u32 = BACKCHANNEL_CREDITS;
+    // Enough for a WRITE and its reply, so that writeback needs no larger buffers.
+    const BUFFER_LEN: usize = 2048;
+    const STOCKED_BUFFERS: usize = 4;
 
     fn class() -> &'static Class<Self> {
         static CLASS: Class<RdmaTransport> = Class::new();

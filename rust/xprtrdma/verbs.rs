@@ -24,9 +24,6 @@ use kernel_ext::{
     sunrpc::{FreeSlot, Slots},
 };
 
-/// Enough for a WRITE and its reply, so that writeback needs no larger buffers.
-const CALL_BUFFER_LEN: usize = 2048;
-
 /// The server may use a credit again as soon as it has our reply, which can be before the reply's
 /// Send has completed here.
 const CALLBACK_REQUESTS: usize = 2 * BACKCHANNEL_CREDITS as usize;
@@ -57,15 +54,9 @@ pub(crate) fn buffer_create(slots: &mut Slots, max_reqs: u32) -> Result<Requests
         call_count,
         holds: KVVec::with_capacity(count, GFP_KERNEL)?,
     };
-    for index in 0..count {
-        // Most transports never see a callback, so those requests get buffers on first use.
-        let buffer_len = if index < call_count {
-            CALL_BUFFER_LEN
-        } else {
-            0
-        };
+    for _ in 0..count {
         requests.holds.push(SendHold::None, GFP_KERNEL)?;
-        requests.put(slots.add(buffer_len)?);
+        requests.put(slots.add()?);
     }
     Ok(requests)
 }

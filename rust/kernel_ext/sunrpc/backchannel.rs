@@ -28,7 +28,7 @@ impl<T: Transport> Xprt<T> {
         let result = unsafe { self.queue_callback(slot, call) };
         if result.is_err() {
             // SAFETY: SUNRPC has not seen the request, and nothing was lent.
-            T::free_slot(self, unsafe { slot.release() });
+            T::free_slot(self, unsafe { self.release(slot) });
         }
         result
     }
@@ -44,13 +44,12 @@ impl<T: Transport> Xprt<T> {
 
         // The service takes its reply buffer to be a page long, whatever it is told.
         // SAFETY: The slot is ours, and SUNRPC has no buffers of it.
-        unsafe { slot.reserve(PAGE_SIZE, call.len(), bindings::GFP_NOFS_BRIEF) }?;
+        let [outgoing, incoming] =
+            unsafe { self.equip(slot, [PAGE_SIZE, call.len()], bindings::GFP_NOFS_BRIEF) }?;
         slot.connection.store(self.connection(), Relaxed);
 
         // SAFETY: The slot is ours, and its buffers are as long as the lengths given here.
         unsafe {
-            let buffers = &*slot.buffers.get();
-            let (outgoing, incoming) = (buffers.call.as_ptr(), buffers.reply.as_ptr());
             incoming.copy_from_nonoverlapping(call.as_ptr(), call.len());
 
             rqst.write_bytes(0, 1);

@@ -21,6 +21,7 @@ mod class;
 mod operations;
 mod reply;
 mod slot;
+mod stock;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
 pub mod testing;
 mod xprt;
@@ -76,6 +77,10 @@ pub trait Transport: Sized + Send + Sync + 'static {
     const CALL_TIMEOUT: Msecs;
     /// How many callbacks the server may have outstanding.
     const CALLBACK_SLOTS: u32;
+    /// The least size of the buffers for a call and for its reply, without their payloads.
+    const BUFFER_LEN: usize;
+    /// How many calls can have such buffers when nothing can be allocated.
+    const STOCKED_BUFFERS: usize;
 
     /// The static that holds the class.
     fn class() -> &'static Class<Self>;

@@ -94,8 +94,10 @@ impl<T: Transport> Operations<T> {
     unsafe extern "C" fn free_slot(raw: *mut rpc_xprt, rqst: *mut rpc_rqst) {
         // SAFETY: SUNRPC is done with the request. If it ever had memory to lend, `buf_free` has
         // waited for the loans.
-        let (xprt, free) = unsafe { (Xprt::from_raw(raw), Slot::from_raw(rqst).release()) };
-        T::free_slot(xprt, free);
+        unsafe {
+            let xprt = Xprt::from_raw(raw);
+            T::free_slot(xprt, xprt.release(Slot::from_raw(rqst)));
+        }
     }
 
     unsafe extern "C" fn buf_alloc(task: *mut rpc_task) -> c_int {
@@ -103,14 +105,10 @@ impl<T: Transport> Operations<T> {
         from_result(|| unsafe {
             let rqst = (*task).tk_rqstp;
             let (xprt, slot) = Self::owners(rqst);
-            let gfp = bindings::rpc_task_gfp_mask();
-            match slot.reserve((*rqst).rq_callsize, (*rqst).rq_rcvsize, gfp)? {
-                0 => {}
-                bytes => xprt.count_regrown(bytes),
-            }
-            let buffers = &*slot.buffers.get();
-            (*rqst).rq_buffer = buffers.call.as_ptr().cast();
-            (*rqst).rq_rbuffer = buffers.reply.as_ptr().cast();
+            let lens = [(*rqst).rq_callsize, (*rqst).rq_rcvsize];
+            let [call, reply] = xprt.equip(slot, lens, bindings::rpc_task_gfp_mask())?;
+            (*rqst).rq_buffer = call.cast();
+            (*rqst).rq_rbuffer = reply.cast();
             Ok(0)
         })
     }
@@ -337,7 +335,7 @@ impl<T: Transport> Operations<T> {
         // that it took when the callback was queued.
         unsafe {
             let (xprt, slot) = Self::owners(rqst);
-            T::free_slot(xprt, slot.release());
+            T::free_slot(xprt, xprt.release(slot));
             xprt.put();
         }
     }

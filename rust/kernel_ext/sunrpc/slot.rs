@@ -2,12 +2,12 @@
 
 //! Request slots: an `rpc_rqst` with its buffers.
 
-use super::{xprt::Xprt, Transport};
-use crate::{bindings, buffer::Buffer, loan::Lender};
+use super::{stock::Pair, xprt::Xprt, Transport};
+use crate::{bindings, loan::Lender};
 use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Full, Relaxed, Release},
+    sync::atomic::{Atomic, Full, Release},
     types::Opaque,
 };
 
@@ -29,8 +29,7 @@ pub(super) enum Phase {
 pub(super) type ReleaseSendBuffer = unsafe extern "C" fn(*mut bindings::rpc_rqst);
 
 pub(super) struct Buffers {
-    pub(super) call: Buffer,
-    pub(super) reply: Buffer,
+    pair: Option<Pair>,
     /// Where the server may write what does not fit the reply. It is never read.
     pub(super) overflow: VVec<u8>,
     /// The real `rq_release_snd_buf`, while ours stands in for it.
@@ -81,38 +80,6 @@ impl Slot {
     pub(super) fn enter(&self, phase: Phase) {
         self.phase.store(phase as u32, Release);
     }
-
-    /// # Safety
-    ///
-    /// SUNRPC must be done with the request, and its loans must be back.
-    pub(super) unsafe fn release(&self) -> FreeSlot {
-        self.enter(Phase::Free);
-        FreeSlot(self.index)
-    }
-
-    /// Makes the buffers hold at least `call` and `reply` bytes, and returns how many bytes were
-    /// asked for of those that had to be replaced.
-    ///
-    /// # Safety
-    ///
-    /// The caller must be the slot's task, or have assigned it, and SUNRPC must have no buffers yet.
-    pub(super) unsafe fn reserve(
-        &self,
-        call: usize,
-        reply: usize,
-        gfp: bindings::gfp_t,
-    ) -> Result<usize> {
-        // SAFETY: A request without buffers is on no queue, and has lent nothing.
-        let buffers = unsafe { &mut *self.buffers.get() };
-        let mut regrown = 0;
-        for (buffer, len) in [(&mut buffers.call, call), (&mut buffers.reply, reply)] {
-            if buffer.len() < len {
-                *buffer = Buffer::new(len.checked_next_power_of_two().ok_or(ENOMEM)?, gfp)?;
-                regrown += len;
-            }
-        }
-        Ok(regrown)
-    }
 }
 
 /// The slots of a transport that is being set up.
@@ -125,12 +92,11 @@ impl Slots {
         Ok(self.0.reserve(count, GFP_KERNEL)?)
     }
 
-    /// Adds a slot whose two buffers start out `buffer_len` bytes long.
-    pub fn add(&mut self, buffer_len: usize) -> Result<FreeSlot> {
+    /// Adds a slot.
+    pub fn add(&mut self) -> Result<FreeSlot> {
         let index = self.0.len();
         let buffers = Buffers {
-            call: Buffer::new(buffer_len, kernel::bindings::GFP_KERNEL)?,
-            reply: Buffer::new(buffer_len, kernel::bindings::GFP_KERNEL)?,
+            pair: None,
             overflow: VVec::new(),
             release_send_buffer: None,
         };
@@ -172,11 +138,36 @@ impl<T: Transport> Xprt<T> {
         // SAFETY: The request is unused and lives as long as the transport. SUNRPC clears it.
         let taken = unsafe { bindings::xprt_wake_up_backlog(self.as_raw(), slot.as_raw()) };
         // SAFETY: If nobody took the request, it is as unused as before.
-        (!taken).then(|| unsafe { slot.release() })
+        (!taken).then(|| unsafe { self.release(slot) })
     }
 
-    pub(super) fn count_regrown(&self, bytes: usize) {
-        self.regrown.add(bytes as u64, Relaxed);
+    /// Gives `slot` buffers of at least `call` and `reply` bytes, which it keeps until it is released.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the slot's task, or have assigned it, and SUNRPC must have no buffers yet.
+    pub(super) unsafe fn equip(
+        &self,
+        slot: &Slot,
+        [call, reply]: [usize; 2],
+        gfp: bindings::gfp_t,
+    ) -> Result<[*mut u8; 2]> {
+        let pair = self.stock.take(call, reply, gfp)?;
+        // SAFETY: A request without buffers is on no queue, and has lent nothing.
+        let pair = unsafe { &mut (*slot.buffers.get()).pair }.insert(pair);
+        Ok([pair.call.as_ptr(), pair.reply.as_ptr()])
+    }
+
+    /// # Safety
+    ///
+    /// SUNRPC must be done with the request of `slot`, and its loans must be back.
+    pub(super) unsafe fn release(&self, slot: &Slot) -> FreeSlot {
+        // SAFETY: Nothing uses the buffers any more.
+        if let Some(pair) = unsafe { &mut (*slot.buffers.get()).pair }.take() {
+            self.stock.put(pair);
+        }
+        slot.enter(Phase::Free);
+        FreeSlot(slot.index)
     }
 }
 

@@ -7,6 +7,7 @@ use super::{
     class::Class,
     operations::Operations,
     slot::{Slot, Slots},
+    stock::Stock,
     Setup, Transport,
 };
 use crate::{
@@ -17,10 +18,7 @@ use crate::{
 use core::{cell::UnsafeCell, marker::PhantomData, net::SocketAddr, ops::Deref, ptr::NonNull};
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::Arc,
     time::{msecs_to_jiffies, Msecs},
     types::{Opaque, ScopeGuard},
 };
@@ -39,9 +37,9 @@ pub struct Xprt<T: Transport> {
     pub(super) put_work: Opaque<bindings::work_struct>,
     timeout: bindings::rpc_timeout,
     handles: Lender,
-    pub(super) regrown: Atomic<u64>,
     pub(super) strings: Strings,
     pub(super) slots: KVVec<Slot>,
+    pub(super) stock: Pin<KBox<Stock>>,
     data: Arc<T>,
     state: UnsafeCell<Option<T::State>>,
 }
@@ -77,7 +75,7 @@ pub struct Counters {
     pub summed_in_flight: u64,
     /// The number of tasks without a slot, summed over all sends.
     pub summed_backlog: u64,
-    /// Bytes of slot buffers that had to be replaced with larger ones.
+    /// Bytes of buffers that had to be replaced with larger ones.
     pub regrown_bytes: u64,
 }
 
@@ -135,6 +133,7 @@ impl<T: Transport> Xprt<T> {
             max_requests,
             max_payload,
         } = T::setup(shared, id, server, &mut slots)?;
+        let stock = Stock::new(slots.0.len(), T::BUFFER_LEN, T::STOCKED_BUFFERS)?;
         unwind.dismiss();
 
         let timeout = msecs_to_jiffies(T::CALL_TIMEOUT);
@@ -142,6 +141,7 @@ impl<T: Transport> Xprt<T> {
         // The caller's reference to the module lets us take another, which `destroy` drops.
         unsafe {
             (&raw mut (*this).slots).write(slots.0);
+            (&raw mut (*this).stock).write(stock);
             (&raw mut (*this).data).write(data);
             (&raw mut (*this).state).write(UnsafeCell::new(Some(state)));
             (*this).timeout.to_initval = timeout;
@@ -184,6 +184,7 @@ impl<T: Transport> Xprt<T> {
             bindings::cancel_work_sync((*this).put_work.get());
             (&raw mut (*this).data).drop_in_place();
             (&raw mut (*this).slots).drop_in_place();
+            (&raw mut (*this).stock).drop_in_place();
 
             let module = (*(*raw).xprt_class).owner;
             Strings::uninstall(raw);
@@ -220,14 +221,14 @@ impl<T: Transport> Xprt<T> {
 
     /// Calls `f` under the spinlock that guards the congestion window.
     pub(super) fn with_transport_lock<R>(&self, f: impl FnOnce() -> R) -> R {
-        // SAFETY: The transport is valid.
-        with_spinlock(unsafe { &raw mut (*self.as_raw()).transport_lock }, f)
+        // SAFETY: The transport is valid, and `xprt_alloc` has initialised its locks.
+        unsafe { with_spinlock(&raw mut (*self.as_raw()).transport_lock, f) }
     }
 
     /// Calls `f` under the spinlock that guards the send and receive queues.
     pub(super) fn with_queue_lock<R>(&self, f: impl FnOnce() -> R) -> R {
-        // SAFETY: The transport is valid.
-        with_spinlock(unsafe { &raw mut (*self.as_raw()).queue_lock }, f)
+        // SAFETY: The transport is valid, and `xprt_alloc` has initialised its locks.
+        unsafe { with_spinlock(&raw mut (*self.as_raw()).queue_lock, f) }
     }
 
     /// A number that changes when a connection is made and when it starts to close.
@@ -242,6 +243,11 @@ impl<T: Transport> Xprt<T> {
 
     pub(super) fn is_swapping(&self) -> bool {
         peek!(self, swapper.counter) != 0
+    }
+
+    /// Whether any call holds a credit.
+    pub fn has_calls_in_flight(&self) -> bool {
+        peek!(self, cong) != 0
     }
 
     /// A reference that can be kept.
@@ -294,14 +300,16 @@ impl<T: Transport> Xprt<T> {
             bad_xids: peek!(self, stat.bad_xids),
             summed_in_flight: peek!(self, stat.req_u),
             summed_backlog: peek!(self, stat.bklog_u),
-            regrown_bytes: self.regrown.load(Relaxed),
+            regrown_bytes: self.stock.regrown(),
         }
     }
 }
 
-/// Only for the spinlocks of a valid transport, which `xprt_alloc` has initialised.
-fn with_spinlock<R>(lock: *mut bindings::spinlock_t, f: impl FnOnce() -> R) -> R {
-    // SAFETY: Both callers pass such a lock.
+/// # Safety
+///
+/// `lock` must be initialised, and stay valid during the call.
+unsafe fn with_spinlock<R>(lock: *mut bindings::spinlock_t, f: impl FnOnce() -> R) -> R {
+    // SAFETY: The lock is valid by the contract.
     unsafe { bindings::spin_lock(lock) };
     let result = f();
     // SAFETY: We hold the lock.
