@@ -150,6 +150,60 @@ TRACE_EVENT(xprtrdma_error,
 		  __get_str(text))
 );
 
+TRACE_EVENT(xprtrdma_probe,
+	TP_PROTO(u32 xprt),
+	TP_ARGS(xprt),
+	TP_STRUCT__entry(
+		__field(u32, xprt)
+	),
+	TP_fast_assign(
+		__entry->xprt = xprt;
+	),
+	TP_printk("xprt=%u", __entry->xprt)
+);
+
+TRACE_EVENT(xprtrdma_path,
+	TP_PROTO(const char *path, const char *state, u32 transports, u64 calls,
+		 u64 bytes, u64 failovers),
+	TP_ARGS(path, state, transports, calls, bytes, failovers),
+	TP_STRUCT__entry(
+		__string(path, path)
+		__string(state, state)
+		__field(u32, transports)
+		__field(u64, calls)
+		__field(u64, bytes)
+		__field(u64, failovers)
+	),
+	TP_fast_assign(
+		__assign_str(path);
+		__assign_str(state);
+		__entry->transports = transports;
+		__entry->calls = calls;
+		__entry->bytes = bytes;
+		__entry->failovers = failovers;
+	),
+	TP_printk("%s state=%s transports=%u calls=%llu bytes=%llu failovers=%llu",
+		  __get_str(path), __get_str(state), __entry->transports,
+		  __entry->calls, __entry->bytes, __entry->failovers)
+);
+
+TRACE_EVENT(xprtrdma_failover,
+	TP_PROTO(u32 xprt, const char *from, const char *to),
+	TP_ARGS(xprt, from, to),
+	TP_STRUCT__entry(
+		__field(u32, xprt)
+		__string(from, from)
+		__string(to, to)
+	),
+	TP_fast_assign(
+		__entry->xprt = xprt;
+		__assign_str(from);
+		__assign_str(to);
+	),
+	TP_printk("xprt=%u from %s to %s", __entry->xprt, __get_str(from),
+		  __get_str(to))
+);
+
 #endif
 
 #undef TRACE_INCLUDE_PATH

@@ -88,3 +88,8 @@ void rust_ext_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg,
 {
 	ib_dma_unmap_sg(dev, sg, entries, dir);
 }
+
+bool rust_ext_ib_device_is_siw(struct ib_device *dev)
+{
+	return dev->ops.driver_id == RDMA_DRIVER_SIW;
+}

@@ -1,14 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/bit_spinlock.h>
+#include <linux/fdtable.h>
 #include <linux/highmem.h>
 #include <linux/module.h>
+#include <linux/nsproxy.h>
 #include <linux/ratelimit.h>
 #include <linux/scatterlist.h>
 #include <linux/sched/mm.h>
 #include <linux/slab.h>
 #include <linux/wait_bit.h>
 #include <linux/workqueue.h>
+#include <net/net_namespace.h>
 
 void *rust_ext_kzalloc(size_t len, gfp_t gfp)
 {
@@ -133,4 +136,24 @@ void rust_ext_module_put(struct module *module)
 void rust_ext_wake_up_var(void *var)
 {
 	wake_up_var(var);
+}
+
+struct files_struct *rust_ext_current_files(void)
+{
+	return current->files;
+}
+
+char *rust_ext_file_path_in_fs(struct file *file, char *buffer, int len)
+{
+	return dentry_path_raw(file_dentry(file), buffer, len);
+}
+
+struct net *rust_ext_current_net(void)
+{
+	return current->nsproxy ? current->nsproxy->net_ns : NULL;
+}
+
+u64 rust_ext_net_cookie(const struct net *net)
+{
+	return net->net_cookie;
 }

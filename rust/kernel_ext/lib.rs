@@ -9,6 +9,7 @@
 pub use ext_bindings as bindings;
 
 mod buffer;
+pub mod configfs;
 pub mod ib;
 pub mod loan;
 pub mod memalloc;
@@ -18,3 +19,4 @@ mod ring;
 pub mod sunrpc;
 pub mod sysctl;
 pub mod tracepoint;
+pub mod worker;

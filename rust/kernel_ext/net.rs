@@ -10,6 +10,26 @@ use kernel::{prelude::*, types::Opaque};
 #[repr(transparent)]
 pub struct Namespace(pub(crate) Opaque<bindings::net>);
 
+impl Namespace {
+    /// What tells it from every other.
+    pub fn id(&self) -> NamespaceId {
+        // SAFETY: The namespace is valid.
+        NamespaceId(unsafe { bindings::net_cookie(self.0.get()) })
+    }
+}
+
+/// Names a network namespace without keeping it alive. No later one gets the same name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct NamespaceId(u64);
+
+impl NamespaceId {
+    /// The namespace of the current task, unless that is exiting.
+    pub fn current() -> Option<Self> {
+        // SAFETY: A task's namespace is null or valid, and only the task itself can change it.
+        unsafe { bindings::current_net().cast::<Namespace>().as_ref() }.map(Namespace::id)
+    }
+}
+
 /// Storage for a `struct sockaddr` of either IP family.
 pub(crate) type RawAddress = bindings::__kernel_sockaddr_storage;
 

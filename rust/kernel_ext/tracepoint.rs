@@ -7,6 +7,7 @@ use kernel::prelude::*;
 mod sealed {
     pub trait Sealed {}
     impl Sealed for u32 {}
+    impl Sealed for u64 {}
     impl Sealed for &core::ffi::CStr {}
 }
 
@@ -23,6 +24,14 @@ impl Argument for u32 {
     type Raw = u32;
 
     fn raw(self) -> u32 {
+        self
+    }
+}
+
+impl Argument for u64 {
+    type Raw = u64;
+
+    fn raw(self) -> u64 {
         self
     }
 }

@@ -22,6 +22,8 @@ pub(crate) enum Cause {
     ForeignInvalidation,
     TooManyCallbacks,
     Injected,
+    /// The transport was assigned another path or traffic class.
+    Moved,
     /// SUNRPC closed a healthy connection.
     Requested,
 }
@@ -54,6 +56,19 @@ impl Cause {
             Self::Connect(Address(_)) | Self::NoFastRegistration | Self::QueuesTooSmall => EPROTO,
             Self::Connect(Rejected(Rejection::NoListener | Rejection::Other(_))) => ECONNREFUSED,
             _ => ENOTCONN,
+        }
+    }
+
+    /// Whether another path to the same server might do better.
+    pub(crate) fn blames_path(self) -> bool {
+        use ConnectError::*;
+        match self {
+            Self::Connect(Address(ENOMEM) | Local(ENOMEM) | Rejected(Rejection::Stale)) => false,
+            Self::Connect(_) | Self::NoFastRegistration | Self::QueuesTooSmall => true,
+            Self::Lost(Loss::DeviceRemoved) | Self::Work(Status::RETRIES_EXCEEDED) => true,
+            // On iWARP nothing else shows that a path has gone silent.
+            Self::TimedOut => true,
+            _ => false,
         }
     }
 
@@ -108,6 +123,7 @@ impl Cause {
             }
             Self::TooManyCallbacks => c"protocol violation: more callbacks than were granted",
             Self::Injected => c"fault injection",
+            Self::Moved => c"moved to another path",
             Self::Requested => c"closed when idle or on request",
         }
     }

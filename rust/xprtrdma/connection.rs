@@ -4,8 +4,10 @@
 
 use crate::{
     cause::Cause,
+    dial::{self, Patience},
     frwr::{self, Fence},
     health::Health,
+    multipath::steering::Course,
     proto::{
         credits::Credits,
         limits::{DeviceLimits, Limits, BACKCHANNEL_CREDITS},
@@ -18,6 +20,7 @@ use crate::{
     transport::RdmaTransport,
     verbs::{Regions, Replies},
 };
+use core::net::SocketAddr;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -25,22 +28,15 @@ use kernel::{
         atomic::{AtomicFlag, Relaxed},
         Arc,
     },
-    time::Msecs,
     try_pin_init,
 };
 use kernel_ext::{
     ib::{
-        self, ConnectError, Device, Endpoint, FreeRegions, Invalidation, LinkConfig, QueuePair,
-        RecvBuffer, Route, SendBuffer, Status,
+        self, Device, Endpoint, FreeRegions, Invalidation, LinkConfig, QueuePair, RecvBuffer,
+        SendBuffer, Status,
     },
     sunrpc::{Locked, Xprt},
 };
-
-/// For the address, and again for the route.
-const RESOLVE_TIMEOUT: Msecs = 5_000;
-/// Lets the connection manager, which repeats its request about every 4 s, try three times.
-const ACCEPT_TIMEOUT: Msecs = 10_000;
-const PACKET_RETRIES: u8 = 6;
 
 /// The largest payload off page alignment, with a head and a tail.
 const CHUNK_PAGES: u32 = (MAX_PAYLOAD / PAGE_SIZE + 4) as u32;
@@ -59,9 +55,12 @@ pub(crate) struct Terms {
 #[pin_data]
 pub(crate) struct Connection {
     pub(crate) terms: Terms,
+    pub(crate) course: Course,
     pub(crate) health: Arc<Health>,
     /// Whether any call has had a reply.
     pub(crate) answered: AtomicFlag,
+    /// Whether the server has sent anything since the watchdog last looked.
+    pub(crate) heard: AtomicFlag,
     #[pin]
     pub(crate) sender: Sender,
     #[pin]
@@ -70,10 +69,14 @@ pub(crate) struct Connection {
     replies: Replies,
 }
 
-/// Connects to the transport's server.
-pub(crate) fn open(xprt: &Locked<'_, RdmaTransport>) -> Result<Endpoint<Connection>, Cause> {
+/// Makes one attempt to connect to `server`.
+pub(crate) fn open(
+    xprt: &Locked<'_, RdmaTransport>,
+    server: SocketAddr,
+    course: Course,
+) -> Result<Endpoint<Connection>, Cause> {
     let health = Health::new(xprt.handle())?;
-    establish(xprt, &health).map_err(|cause| health.end(cause))
+    establish(xprt, server, course, &health).map_err(|cause| health.end(cause))
 }
 
 fn fit_to_device(
@@ -102,23 +105,25 @@ fn fit_to_device(
 
 fn establish(
     xprt: &Locked<'_, RdmaTransport>,
+    server: SocketAddr,
+    course: Course,
     health: &Arc<Health>,
 ) -> Result<Endpoint<Connection>, Cause> {
-    let server = xprt.server().map_err(ConnectError::Address)?;
-    xprt.reporter.connecting(server);
-    let route = Route::resolve(xprt.net(), None, server, RESOLVE_TIMEOUT, health.clone())?;
+    let route = dial::resolve(xprt.net(), &course, server, health.clone())?;
     let (registration, limits) = fit_to_device(xprt, route.device())?;
 
     let offered = settings::thresholds();
+    // Invalidating the one key of physical addressing would end every call.
+    let remote_invalidation = !xprt.physical && route.device().checks_invalidations();
+    let patience = Patience::of(&course);
     let link = route.connect(&LinkConfig {
         send_depth: limits.send_depth(),
         recv_depth: limits.recv_depth(),
-        retries: PACKET_RETRIES,
-        // Invalidating the one key of physical addressing would end every call.
-        private_data: &private_data::encode(offered, !xprt.physical),
+        retries: dial::PACKET_RETRIES,
+        private_data: &private_data::encode(offered, remote_invalidation),
         timeout: xprt
             .connect_timeout()
-            .clamp(RESOLVE_TIMEOUT, ACCEPT_TIMEOUT),
+            .clamp(patience.resolve, patience.accept),
         #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
         expose_all_memory: xprt.physical,
     })?;
@@ -147,8 +152,10 @@ fn establish(
     let domain = link.domain().clone();
     let connection = try_pin_init!(Connection {
         terms,
+        course,
         health: health.clone(),
         answered: AtomicFlag::new(false),
+        heard: AtomicFlag::new(false),
         sender <- Sender::new(&domain, limits, requests),
         regions <- Regions::new(region_pages),
         // As large as offered: that is all that a server which sent no private data has heard.
@@ -195,6 +202,14 @@ impl Connection {
         &self.health.xprt
     }
 
+    /// Adds `calls` and the `bytes` of RPC messages to the traffic of the connection's path.
+    pub(crate) fn count_traffic(&self, calls: usize, bytes: usize) {
+        if let Some(path) = &self.course.path {
+            path.calls.add(calls);
+            path.bytes.add(bytes);
+        }
+    }
+
     fn receives_for(&self, credits: Credits) -> u32 {
         match self.xprt().serves_callbacks.load(Relaxed) {
             true => credits.get() + BACKCHANNEL_CREDITS,
@@ -209,6 +224,7 @@ impl ib::Handler for Connection {
 
     fn received(qp: &Queues, buffer: RecvBuffer, invalidation: Option<Invalidation<'_, Self>>) {
         trace::completion(qp.xprt().id, c"receive", c"done");
+        qp.heard.store(true, Relaxed);
         rpc_rdma::reply_handler(qp, buffer, invalidation);
     }
 

@@ -2,7 +2,10 @@
 
 //! `/sys/kernel/debug/xprtrdma_rust`: a file of `key: value` lines for each transport.
 
-use crate::{connection::Queues, proto::plan::Registration, transport::RdmaTransport};
+use crate::{
+    connection::Queues, multipath::table::Table, proto::plan::Registration,
+    transport::RdmaTransport,
+};
 use core::fmt::{self, Formatter};
 use kernel::{
     debugfs::{Dir, File},
@@ -16,19 +19,22 @@ use kernel_ext::ib;
 pub(crate) struct Root {
     #[pin]
     _resources: File<()>,
+    #[pin]
+    _paths: File<Arc<Table>>,
     directory: Dir,
 }
 
 pub(crate) type TransportFile = Pin<KBox<File<Arc<RdmaTransport>>>>;
 
 impl Root {
-    pub(crate) fn new() -> Result<Arc<Self>> {
+    pub(crate) fn new(table: Arc<Table>) -> Result<Pin<KBox<Self>>> {
         let directory = Dir::new(c"xprtrdma_rust");
         let root = pin_init!(Self {
             _resources <- directory.read_callback_file(c"resources", (), &show_resources),
+            _paths <- directory.read_callback_file(c"paths", table, &show_paths),
             directory: directory.clone(),
         });
-        Arc::pin_init(root, GFP_KERNEL)
+        KBox::pin_init(root, GFP_KERNEL)
     }
 
     pub(crate) fn add(&self, transport: Arc<RdmaTransport>) -> Result<TransportFile> {
@@ -46,6 +52,10 @@ fn show_resources((): &(), f: &mut Formatter<'_>) -> fmt::Result {
     };
     writeln!(f, "dma_mappings: {}", census.mappings)?;
     writeln!(f, "mrs: {}", census.regions)
+}
+
+fn show_paths(table: &Arc<Table>, f: &mut Formatter<'_>) -> fmt::Result {
+    table.show(f)
 }
 
 fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {
@@ -68,6 +78,7 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
         ("sends_signalled", &stats.sends_signalled),
         ("remote_invalidations", &stats.remote_invalidations),
         ("callbacks", &stats.callbacks),
+        ("probes", &stats.probes),
     ] {
         writeln!(f, "{key}: {}", counter.get())?;
     }
@@ -89,6 +100,12 @@ fn show_connection(queues: &Queues, f: &mut Formatter<'_>) -> fmt::Result {
     }
     if let Ok(source) = queues.domain().source() {
         writeln!(f, "source: {source}")?;
+    }
+    if let Some(path) = &queues.course.path {
+        writeln!(f, "path: {}", path.pair)?;
+    }
+    if let Some(tos) = queues.course.tos {
+        writeln!(f, "tos: {tos}")?;
     }
 
     let terms = &queues.terms;

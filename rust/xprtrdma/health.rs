@@ -144,7 +144,7 @@ impl Reporter {
             let [.., newest] = disconnects;
             *newest = Some((Instant::now(), cause));
         }
-        if !matches!(cause, Cause::Requested) {
+        if !matches!(cause, Cause::Requested | Cause::Moved) {
             self.log(
                 &self.disconnect_limit,
                 format_args!("connection lost: {cause}"),

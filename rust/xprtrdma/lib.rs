@@ -17,8 +17,10 @@ mod binding;
 mod cause;
 mod connection;
 mod debugfs;
+mod dial;
 mod frwr;
 mod health;
+mod multipath;
 mod proto;
 mod rpc_rdma;
 mod sender;
@@ -29,8 +31,9 @@ mod tests;
 mod trace;
 mod transport;
 mod verbs;
+mod watchdog;
 
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{sunrpc, sysctl};
 
 module! {
@@ -60,6 +63,14 @@ module! {
             default: 512,
             description: "Most pages in one memory region (16-512)",
         },
+        rdma_probe_seconds: i32 {
+            default: 1,
+            description: "Silence after which a connection with calls is probed (1-3600, 0: never)",
+        },
+        rdma_ack_timeout: i32 {
+            default: 17,
+            description: "Resend a packet after 4.096 us * 2^N (1-24, 0: as the fabric says)",
+        },
         rdma_inline_write_padding: i32 {
             default: 0,
             description: "Ignored",
@@ -72,6 +83,7 @@ module! {
 }
 
 struct XprtRdma {
+    _configfs: multipath::configfs::Registration,
     _sysctls: sysctl::Registration,
     _class: sunrpc::Registration<transport::RdmaTransport>,
 }
@@ -80,7 +92,12 @@ impl kernel::Module for XprtRdma {
     fn init(module: &'static ThisModule) -> Result<Self> {
         settings::load_parameters()?;
 
-        let shared = debugfs::Root::new()?;
+        let table = multipath::table::Table::new()?;
+        let shared = transport::Shared {
+            debugfs: debugfs::Root::new(table.clone())?,
+            table: table.clone(),
+        };
+        let shared = Arc::new(shared, GFP_KERNEL)?;
         let class = sunrpc::Registration::new(module, shared).inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(
@@ -91,6 +108,7 @@ impl kernel::Module for XprtRdma {
         })?;
         Ok(Self {
             _sysctls: settings::register_sysctls()?,
+            _configfs: multipath::configfs::register(table)?,
             _class: class,
         })
     }

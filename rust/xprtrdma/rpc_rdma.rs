@@ -37,6 +37,9 @@ pub(crate) fn send_call(
         qp.health.fail(Cause::Retransmission);
         return Err(ENOTCONN);
     }
+    if !call.has_credit() {
+        xprt.departure.admit(xprt, qp)?;
+    }
     if !call.take_credit() {
         return Err(EBADSLT);
     }
@@ -45,6 +48,7 @@ pub(crate) fn send_call(
     match marshal(qp, &mut draft, &mut call) {
         Ok((len, purpose)) => {
             let expects_reply = call.expects_reply();
+            qp.count_traffic(1, total_len(&call.message().parts()));
             draft.post(len, purpose, || call.commit())?;
             if !expects_reply {
                 qp.health.fail(Cause::NoReplyExpected);
@@ -80,7 +84,7 @@ fn offer_reply_room(
     draft: &mut Draft<'_>,
     call: &mut Call<'_, RdmaTransport>,
 ) -> Result<ReplyMode> {
-    let overflow = binding::reply_overflow(call.procedure(), call.reply_room()?.pages.len());
+    let overflow = binding::reply_overflow(call.procedure(), call.reply_payload_len());
     if overflow != 0 {
         memalloc::without_fs(|| call.reserve_overflow(overflow))?;
     }
@@ -324,7 +328,9 @@ fn deliver(qp: &Queues, answer: Answer<RdmaTransport>, verdict: &Verdict, messag
 
     match body {
         Body::Inline { len, placed } => {
-            trace::reply(xprt.id, xid.0, grant, len.saturating_add(placed) as u32);
+            let total = len.saturating_add(placed);
+            trace::reply(xprt.id, xid.0, grant, total as u32);
+            qp.count_traffic(0, total);
             let inline = message.get(message.len().saturating_sub(len)..);
             let inline = inline.unwrap_or_default();
             if placed == 0 {
@@ -341,6 +347,7 @@ fn deliver(qp: &Queues, answer: Answer<RdmaTransport>, verdict: &Verdict, messag
                 return refuse(answer, fault.text());
             }
             trace::reply(xprt.id, xid.0, grant, len as u32);
+            qp.count_traffic(0, len);
             xprt.stats.placed_bytes.add(len);
             answer.complete_in_place(len);
         }

@@ -56,6 +56,7 @@ pub(crate) struct Stats {
     pub(crate) sends_signalled: Counter,
     pub(crate) remote_invalidations: Counter,
     pub(crate) callbacks: Counter,
+    pub(crate) probes: Counter,
 }
 
 pub(crate) fn print_mountstats(xprt: &Xprt<RdmaTransport>, file: &SeqFile) {

@@ -13,4 +13,7 @@ kernel_ext::declare_events! {
     pub(crate) fn reply = xprtrdma_reply(xprt: u32, xid: u32, grant: u32, len: u32);
     pub(crate) fn completion = xprtrdma_completion(xprt: u32, work: &CStr, status: &CStr);
     pub(crate) fn error = xprtrdma_error(xprt: u32, xid: u32, text: &CStr);
+    pub(crate) fn probe = xprtrdma_probe(xprt: u32);
+    pub(crate) fn path = xprtrdma_path(path: &CStr, state: &CStr, transports: u32, calls: u64, bytes: u64, failovers: u64);
+    pub(crate) fn failover = xprtrdma_failover(xprt: u32, from: &CStr, to: &CStr);
 }

@@ -5,9 +5,10 @@
 use crate::{
     backchannel,
     cause::Cause,
-    connection::{self, Connection, Queues},
-    debugfs, frwr,
+    connection::{Connection, Queues},
+    debugfs, dial, frwr,
     health::Reporter,
+    multipath::{departure::Departure, steering::Steering, table::Table},
     proto::{
         credits::Credits,
         limits::BACKCHANNEL_CREDITS,
@@ -16,6 +17,7 @@ use crate::{
     rpc_rdma, settings,
     stats::{self, Stats},
     verbs::{buffer_create, Requests},
+    watchdog::{self, Watchdog},
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -32,6 +34,7 @@ use kernel::{
 use kernel_ext::{
     ib::Endpoint,
     sunrpc::{self, Call, CallbackReply, Class, FreeSlot, Locked, Setup, SlotRequest, Slots, Xprt},
+    worker::Worker,
 };
 
 /// The pause after a connection that brought no reply, which doubles each time up to the longest.
@@ -41,6 +44,12 @@ const LONGEST_PAUSE: Msecs = 2000;
 /// The congestion window that admits `credits` calls.
 pub(crate) fn window(credits: Credits) -> c_ulong {
     (credits.get() as c_ulong) << sunrpc::CWND_SHIFT
+}
+
+/// What all transports share.
+pub(crate) struct Shared {
+    pub(crate) debugfs: Pin<KBox<debugfs::Root>>,
+    pub(crate) table: Arc<Table>,
 }
 
 #[pin_data]
@@ -56,6 +65,10 @@ pub(crate) struct RdmaTransport {
     pub(crate) reporter: Reporter,
     #[pin]
     pub(crate) requests: SpinLock<Requests>,
+    #[pin]
+    pub(crate) steering: Steering,
+    #[pin]
+    pub(crate) departure: Departure,
     /// The connection, for operations that do not hold the transport lock.
     #[pin]
     current: SpinLock<Option<Arc<Queues>>>,
@@ -63,6 +76,8 @@ pub(crate) struct RdmaTransport {
 
 pub(crate) struct State {
     endpoint: Option<Endpoint<Connection>>,
+    /// Made by the first connect.
+    watchdog: Option<Pin<KBox<Worker<Watchdog>>>>,
     last_attempt: Instant<Monotonic>,
     /// How long after that the next attempt may start.
     pause: Msecs,
@@ -72,6 +87,13 @@ pub(crate) struct State {
 impl State {
     fn queues(&self) -> Result<&Queues> {
         Ok(self.endpoint.as_ref().ok_or(ENOTCONN)?.queue_pair())
+    }
+
+    fn open(&mut self, xprt: &Locked<'_, RdmaTransport>) -> Result<Endpoint<Connection>, Cause> {
+        if self.watchdog.is_none() {
+            self.watchdog = Some(Watchdog::new(xprt)?);
+        }
+        dial::connect(xprt)
     }
 }
 
@@ -93,6 +115,11 @@ impl RdmaTransport {
         self.current.lock().as_deref().map(f)
     }
 
+    /// Has the connection closed, if there is one. This does not sleep.
+    pub(crate) fn fail_connection(&self, cause: Cause) {
+        self.with_queues(|queues| queues.health.fail(cause));
+    }
+
     /// Passes on the request that `release` frees, if it frees one: to a waiting task, or the pool.
     pub(crate) fn release_request(
         xprt: &Xprt<Self>,
@@ -111,7 +138,7 @@ impl RdmaTransport {
 }
 
 impl sunrpc::Transport for RdmaTransport {
-    type Shared = debugfs::Root;
+    type Shared = Shared;
     type State = State;
 
     const IDENT: c_int = sunrpc::TRANSPORT_RDMA;
@@ -130,7 +157,7 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn setup(
-        debugfs: &Arc<debugfs::Root>,
+        shared: &Arc<Shared>,
         id: u32,
         server: SocketAddr,
         slots: &mut Slots,
@@ -146,6 +173,8 @@ impl sunrpc::Transport for RdmaTransport {
             stats: Stats::default(),
             reporter <- Reporter::new(*id, server),
             requests <- new_spinlock!(requests),
+            steering <- Steering::new(*id, shared.table.clone()),
+            departure <- Departure::new(),
             current <- new_spinlock!(None),
         });
         let data = Arc::pin_init(transport, GFP_KERNEL)?;
@@ -153,9 +182,10 @@ impl sunrpc::Transport for RdmaTransport {
         Ok(Setup {
             state: State {
                 endpoint: None,
+                watchdog: None,
                 last_attempt: Instant::now(),
                 pause: 0,
-                _debugfs: debugfs.add(data.clone())?,
+                _debugfs: shared.debugfs.add(data.clone())?,
             },
             data,
             max_requests: max_reqs,
@@ -179,6 +209,7 @@ impl sunrpc::Transport for RdmaTransport {
 
     fn free_slot(xprt: &Xprt<Self>, slot: FreeSlot) {
         Self::release_request(xprt, |requests| requests.rpc_done(slot));
+        xprt.departure.finish_if_drained(xprt);
     }
 
     fn connect_delay(state: &State) -> Msecs {
@@ -190,7 +221,7 @@ impl sunrpc::Transport for RdmaTransport {
         state.last_attempt = Instant::now();
         state.pause = (state.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
 
-        let endpoint = connection::open(xprt).map_err(|cause| {
+        let endpoint = state.open(xprt).map_err(|cause| {
             xprt.reporter.connect_failed(cause);
             cause.connect_error()
         })?;
@@ -205,8 +236,14 @@ impl sunrpc::Transport for RdmaTransport {
         if let Some(endpoint) = state.endpoint.take() {
             let queues = endpoint.queue_pair();
             *xprt.current.lock() = None;
-            xprt.reporter
-                .disconnected(queues.health.end(Cause::Requested));
+            let cause = queues.health.end(Cause::Requested);
+            xprt.reporter.disconnected(cause);
+            match (cause, &queues.course.path) {
+                (Cause::Requested, _) => xprt.steering.release(),
+                (_, Some(path)) => path.failed(cause),
+                (_, None) => {}
+            }
+            xprt.departure.set(xprt, false);
             if queues.answered.load(Relaxed) {
                 state.pause = 0;
             }
@@ -219,7 +256,12 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn send_call(xprt: &Locked<'_, Self>, state: &mut State, call: Call<'_, Self>) -> Result {
-        rpc_rdma::send_call(xprt, state.queues()?, call)
+        let result = rpc_rdma::send_call(xprt, state.queues()?, call);
+        // After the call has taken its credit, by which the watchdog knows of it.
+        if let Some(watchdog) = &state.watchdog {
+            watchdog.schedule(watchdog::PERIOD);
+        }
+        result
     }
 
     fn send_callback_reply(
@@ -239,11 +281,11 @@ impl sunrpc::Transport for RdmaTransport {
 
     fn timed_out(xprt: &Xprt<Self>) {
         // A call may be sent again only on a new connection.
-        xprt.with_queues(|queues| queues.health.fail(Cause::TimedOut));
+        xprt.fail_connection(Cause::TimedOut);
     }
 
     fn inject_disconnect(xprt: &Xprt<Self>) {
-        xprt.with_queues(|queues| queues.health.fail(Cause::Injected));
+        xprt.fail_connection(Cause::Injected);
     }
 
     fn enable_callbacks(xprt: &Xprt<Self>) {

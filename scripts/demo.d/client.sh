@@ -33,5 +33,23 @@ printf '\n# sha256sum, in the client and in the server\n%s\n' "$sums"
 
 show grep xprt: /proc/self/mountstats
 show cat /sys/kernel/debug/xprtrdma_rust/xprt-*
-show umount /mnt
 printf '\n32 MiB went to the server and back over RDMA, through xprtrdma_rust, and match.\n'
+
+entry=/sys/kernel/config/xprtrdma_rust/lab
+show mkdir "$entry"
+show tee "$entry/server" <<<"$SERVER"
+printf '%s\n' "192.0.2.2 $SERVER" "198.51.100.2 198.51.100.1" | show tee "$entry/paths"
+show umount /mnt
+show mount -o rdma,nconnect=2 "$SERVER:$EXPORT" /mnt
+
+printf '\n# A second copy starts. Once it is under way, link 1 silently drops everything.\n'
+dd if=/tmp/original of=/mnt/second oflag=direct bs=256k status=none &
+until [[ -s /mnt/second ]]; do sleep 0.1; done
+show tc qdisc add dev eth0 root netem loss 100%
+wait $!
+show cat /sys/kernel/debug/xprtrdma_rust/paths
+grep -q "path: 192.0.2.2 $SERVER state=down" /sys/kernel/debug/xprtrdma_rust/paths ||
+	give_up "the copy ended before the link was cut"
+on_server "cmp $EXPORT/copy $EXPORT/second" || give_up "the second copy differs"
+show umount /mnt
+printf '\nThe second copy lost a link on the way, finished over the other one, and matches.\n'

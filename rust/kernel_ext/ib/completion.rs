@@ -87,6 +87,8 @@ pub(super) struct Completions {
     pub(super) sent: Opaque<bindings::ib_cqe>,
     #[pin]
     pub(super) fenced: Opaque<bindings::ib_cqe>,
+    #[pin]
+    pub(super) probed: Opaque<bindings::ib_cqe>,
     /// Heard of only when it fails.
     #[pin]
     pub(super) unsignalled: Opaque<bindings::ib_cqe>,
@@ -100,6 +102,7 @@ unsafe impl Sync for Completions {}
 const RECEIVED: usize = offset_of!(Completions, received);
 const SENT: usize = offset_of!(Completions, sent);
 const FENCED: usize = offset_of!(Completions, fenced);
+const PROBED: usize = offset_of!(Completions, probed);
 const UNSIGNALLED: usize = offset_of!(Completions, unsignalled);
 
 impl Completions {
@@ -113,6 +116,9 @@ impl Completions {
             }),
             fenced: Opaque::new(bindings::ib_cqe {
                 done: Some(done::<H, FENCED>)
+            }),
+            probed: Opaque::new(bindings::ib_cqe {
+                done: Some(done::<H, PROBED>)
             }),
             unsignalled: Opaque::new(bindings::ib_cqe {
                 done: Some(done::<H, UNSIGNALLED>)
@@ -148,6 +154,7 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
         RECEIVED => received(qp, unsafe { &*wc }),
         SENT => sent(qp),
         FENCED => fenced(qp),
+        PROBED => qp.send.lock().probing = false,
         _ => {}
     }
 }

@@ -54,6 +54,15 @@ impl Device {
         }
     }
 
+    /// Whether a remote invalidation proves that the registration of its key had run.
+    ///
+    /// siw compares only a key's index, and accepts one that is not valid. A peer could so
+    /// invalidate a key whose registration is still queued, and use it afterwards.
+    pub fn checks_invalidations(&self) -> bool {
+        // SAFETY: The device is valid.
+        !unsafe { bindings::ib_device_is_siw(self.as_raw()) }
+    }
+
     /// Whether a memory region can be made of pieces that do not fill their pages.
     pub fn registers_gaps(&self) -> bool {
         self.attributes().kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0

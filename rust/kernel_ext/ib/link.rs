@@ -28,9 +28,23 @@ const GRACE: Msecs = 1000;
 /// The route of the identifier is resolved, and it has no queue pair.
 pub struct Route(CmId);
 
+/// What [`Route::resolve`] looks for.
+pub struct RouteConfig {
+    /// Without it, the routing table chooses.
+    pub local: Option<SocketAddr>,
+    /// The peer.
+    pub remote: SocketAddr,
+    /// How long the address may take, and then the route.
+    pub timeout: Msecs,
+    /// The traffic class, if not the port's default.
+    pub tos: Option<u8>,
+    /// A packet is sent again after 4.096 µs times two to this power, and not when the fabric says.
+    pub ack_timeout: Option<u8>,
+}
+
 /// What [`Route::connect`] makes.
 pub struct LinkConfig<'a> {
-    /// Work requests in the Send Queue, not counting its drain.
+    /// Work requests in the Send Queue, not counting its drain and a probe.
     pub send_depth: u32,
     /// Work requests in the Receive Queue, not counting its drain.
     pub recv_depth: u32,
@@ -56,21 +70,26 @@ impl LinkConfig<'_> {
 }
 
 impl Route {
-    /// Finds the way to `remote`, from `local` if that is given. Each of the two steps may take
-    /// `timeout`. `observer` hears of losses from now on.
+    /// Finds the way to a peer. `observer` hears of losses from now on.
     pub fn resolve(
         net: &Namespace,
-        local: Option<SocketAddr>,
-        remote: SocketAddr,
-        timeout: Msecs,
+        config: &RouteConfig,
         observer: Arc<dyn Observer>,
     ) -> Result<Self, ConnectError> {
         let id = CmId::new(net, observer)?;
-        let patience = timeout.saturating_add(GRACE);
+        let (timeout, patience) = (config.timeout, config.timeout.saturating_add(GRACE));
+        if let Some(tos) = config.tos {
+            // SAFETY: `id` is valid.
+            unsafe { bindings::rdma_set_service_type(id.as_raw(), tos.into()) };
+        }
+        if let Some(exponent) = config.ack_timeout {
+            // SAFETY: `id` is valid.
+            to_result(unsafe { bindings::rdma_set_ack_timeout(id.as_raw(), exponent) })?;
+        }
 
-        let mut local = local.map(raw_address);
+        let mut local = config.local.map(raw_address);
         let local = local.as_mut().map_or(ptr::null_mut(), ptr::from_mut).cast();
-        let remote = raw_address(remote);
+        let remote = raw_address(config.remote);
         let remote = (&raw const remote).cast();
         // SAFETY: `id` is valid. The addresses are valid or, for `local`, null, and are copied.
         let status =
@@ -145,8 +164,8 @@ impl Drop for CompletionQueue {
 ///
 /// # Invariants
 ///
-/// The identifier in `domain` has a queue pair, whose two queues complete to `_completions` and
-/// each have one entry more than `send_depth` and `recv_depth` say.
+/// The identifier in `domain` has a queue pair, whose two queues complete to `_completions`.
+/// Beyond `send_depth` and `recv_depth`, each has an entry for its drain, and one is for a probe.
 pub struct Link {
     _completions: CompletionQueue,
     pub(super) domain: Arc<Domain>,
@@ -160,7 +179,7 @@ unsafe impl Send for Link {}
 
 impl Link {
     fn new(domain: Arc<Domain>, config: &LinkConfig<'_>) -> Result<Self> {
-        let sends = config.send_depth.checked_add(1).ok_or(EINVAL)?;
+        let sends = config.send_depth.checked_add(2).ok_or(EINVAL)?;
         let receives = config.recv_depth.checked_add(1).ok_or(EINVAL)?;
         let entries = c_int::try_from(sends.checked_add(receives).ok_or(EINVAL)?)?;
 

@@ -23,6 +23,6 @@ pub use cm::{ConnectError, Loss, Observer, Rejection};
 pub use completion::{Handler, Invalidation, Status};
 pub use dma::{RecvBuffer, SendBuffer};
 pub use domain::{Device, Domain};
-pub use link::{Link, LinkConfig, Route};
+pub use link::{Link, LinkConfig, Route, RouteConfig};
 pub use mr::{FreeRegions, MappedRegions, RemoteSegment};
 pub use qp::{Endpoint, PostError, QueuePair, SendWork};

@@ -64,6 +64,8 @@ pub(super) struct SendQueue<H: Handler> {
     pub(super) fences: Ring<(PostedRegions, H::FenceContext)>,
     /// The regions that the peer can reach, by tag.
     registered: KVVec<PostedRegions>,
+    /// Whether the entry that is kept for a probe is taken.
+    pub(super) probing: bool,
 }
 
 pub(super) struct RecvQueue {
@@ -109,6 +111,7 @@ pub struct QueuePair<H: Handler> {
     #[pin]
     handler: H,
     domain: Arc<Domain>,
+    checks_invalidations: bool,
 }
 
 impl<H: Handler> Deref for QueuePair<H> {
@@ -176,6 +179,27 @@ impl<H: Handler> QueuePair<H> {
         queue.state.check(status).map_err(PostError::Failed)
     }
 
+    /// Posts an RDMA Write of no bytes, unless the last one is unfinished, and says whether it did.
+    ///
+    /// It needs no key and no Receive, and the peer's software does not see it. If the peer's device
+    /// does not acknowledge it, [`Handler::failed`] is called.
+    pub fn probe(&self) -> Result<bool> {
+        let mut queue = self.send.lock();
+        let (State::Open(qp), false) = (queue.state, queue.probing) else {
+            return Ok(false);
+        };
+        queue.probing = true;
+        let cqe = self.completions.probed.get();
+        let write = bindings::ib_rdma_wr {
+            wr: work_request(bindings::IB_WR_RDMA_WRITE, cqe, true, ptr::null_mut()),
+            remote_addr: 0,
+            rkey: 0,
+        };
+        // SAFETY: The queue is open and locked. The request names no memory, and is copied.
+        let status = unsafe { bindings::ib_post_send(qp, (&raw const write).cast()) };
+        queue.state.check(status).map(|()| true)
+    }
+
     /// Searches for the tag under which the invalidated key was still registered.
     pub fn tag_of(&self, invalidation: &Invalidation<'_, H>) -> Option<usize> {
         let key = invalidation.key_on(self)?;
@@ -185,13 +209,18 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// Credits a remote invalidation to the regions under `tag`, if its key is one of theirs.
+    ///
+    /// On a device that does not check them, the fence invalidates the key all the same.
     pub fn accept_invalidation(&self, tag: usize, invalidation: Invalidation<'_, H>) -> bool {
         let Some(key) = invalidation.key_on(self) else {
             return false;
         };
         let mut queue = self.send.lock();
         let regions = queue.registered.get_mut(tag);
-        regions.is_some_and(|regions| regions.invalidated(key))
+        regions.is_some_and(|regions| match self.checks_invalidations {
+            true => regions.invalidated(key),
+            false => regions.have(key),
+        })
     }
 
     /// Takes the regions under `tag` away from the peer, and then calls [`Handler::fenced`]: from
@@ -212,7 +241,8 @@ impl<H: Handler> QueuePair<H> {
 
         if keys == 0 {
             drop(guard);
-            // SAFETY: No key is marked as registered, and only a completion clears that mark.
+            // SAFETY: No key is marked as registered. Only a completion clears that mark, and only on
+            // a device that refuses to invalidate a key before it is registered.
             H::fenced(self, unsafe { regions.release() }, context);
             return Ok(0);
         }
@@ -323,18 +353,21 @@ impl<H: Handler> Endpoint<H> {
             sends: Ring::new(sends.min(link.send_depth))?,
             fences: Ring::new(tags)?,
             registered,
+            probing: false,
         };
         let recv = RecvQueue {
             state,
             buffers: Ring::new(link.recv_depth)?,
         };
         let domain = link.domain.clone();
+        let checks_invalidations = domain.device().checks_invalidations();
         let qp = try_pin_init!(QueuePair {
             completions <- Completions::new::<H>(),
             send <- new_spinlock!(send),
             recv <- new_spinlock!(recv),
             handler <- handler,
             domain,
+            checks_invalidations,
         });
         Ok(Self {
             qp: Arc::pin_init(qp, GFP_KERNEL)?,

@@ -49,8 +49,8 @@ impl Limits {
                 regions_per_call,
             })
             .find(|limits| {
-                // Each queue has one more entry, for its drain.
-                let (send, recv) = (limits.send_depth() + 1, limits.recv_depth() + 1);
+                // Each queue has one more entry for its drain, and the Send Queue one for a probe.
+                let (send, recv) = (limits.send_depth() + 2, limits.recv_depth() + 1);
                 send.max(recv) <= device.work_requests && send + recv <= device.completions
             })
     }

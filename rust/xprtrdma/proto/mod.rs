@@ -6,12 +6,15 @@
 //! search copies and compares states, which is what the `cfg_attr(test, ..)` derives are for.
 
 pub(crate) mod awaited;
+pub(crate) mod balance;
 pub(crate) mod call;
 pub(crate) mod credits;
 pub(crate) mod holders;
 pub(crate) mod limits;
+pub(crate) mod path_list;
 pub(crate) mod plan;
 pub(crate) mod private_data;
 pub(crate) mod reply;
 pub(crate) mod send_budget;
+pub(crate) mod watch;
 pub(crate) mod wire;

@@ -56,7 +56,7 @@ fn limits_are_the_largest_that_the_device_allows() {
                     regions_per_call,
                 };
                 let (send, recv) = (limits.send_depth(), limits.recv_depth());
-                send < work_requests && recv < work_requests && send + recv + 2 <= completions
+                send + 1 < work_requests && recv < work_requests && send + recv + 3 <= completions
             };
             let device = DeviceLimits {
                 work_requests,

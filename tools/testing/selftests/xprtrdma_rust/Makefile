@@ -41,6 +41,10 @@ TEST_PROGS += remote_access.sh
 TEST_PROGS += late_acknowledgements.sh
 TEST_PROGS += unwanted_messages.sh
 TEST_PROGS += malformed_replies.sh
+TEST_PROGS += liveness.sh
+TEST_PROGS += configfs.sh
+TEST_PROGS += multipath.sh
+TEST_PROGS += failover.sh
 
 TEST_FILES := lib.sh lib settings
 

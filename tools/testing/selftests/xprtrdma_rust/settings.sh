@@ -10,7 +10,7 @@ source "$LIB/xprts.sh"
 # range NAME DEFAULT LOWEST HIGHEST
 range() {
 	local file=/proc/sys/sunrpc/$1 value bad
-	[[ $1 != rdma_max_mr_pages ]] || need_rust "$1"
+	[[ ! $1 =~ mr_pages|probe|ack ]] || need_rust "$1"
 	expect "the default" "$(<"$file")" -eq "$2"
 	for value in "$3" "$4"; do
 		set_tunable "$1" "$value"
@@ -110,6 +110,8 @@ add_case "the range of rdma_memreg_strategy" range rdma_memreg_strategy 5 0 6
 add_case "the range of rdma_inline_write_padding" range rdma_inline_write_padding 0 0 4096
 add_case "the range of rdma_pad_optimize" range rdma_pad_optimize 0 -2147483648 2147483647
 add_case "the range of rdma_max_mr_pages" range rdma_max_mr_pages 512 16 512
+add_case "the range of rdma_probe_seconds" range rdma_probe_seconds 1 0 3600
+add_case "the range of rdma_ack_timeout" range rdma_ack_timeout 17 0 24
 add_case "a sysctl.d file applies" sysctl_file
 add_case "4 slots" slots 4 -eq
 add_case "16384 slots, clamped to the device" slots 16384 -lt

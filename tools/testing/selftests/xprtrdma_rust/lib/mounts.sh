@@ -5,11 +5,16 @@
 # Functions act on the mount at MNT. With several mounts, set MNT to choose one.
 
 DEBUGFS=/sys/kernel/debug/xprtrdma_rust
-if [[ $CLIENT == rust ]]; then
-	OUR_MODULE=xprtrdma_rust OTHER_MODULE=rpcrdma
-else
-	OUR_MODULE=rpcrdma OTHER_MODULE=xprtrdma_rust
-fi
+CONFIGFS=/sys/kernel/config/xprtrdma_rust
+
+choose_client() {
+	if [[ $CLIENT == rust ]]; then
+		OUR_MODULE=xprtrdma_rust OTHER_MODULE=rpcrdma
+	else
+		OUR_MODULE=rpcrdma OTHER_MODULE=xprtrdma_rust
+	fi
+}
+choose_client
 
 # Positions on the "xprt:" line of mountstats.
 declare -A COUNTER=([connects]=3 [sends]=6 [receives]=7 [bad_xids]=8 [summed_in_flight]=9
@@ -144,8 +149,11 @@ abandon_mount() {
 	((${#REPLIES_AT_START[@]})) || (wait_until 30 "the last transport to go" module_is_unused)
 }
 
+# Each multipath entry holds two references.
 module_is_unused() {
-	(($(<"/sys/module/$OUR_MODULE/refcnt") == 0))
+	local entries=("$CONFIGFS"/*/)
+	[[ -e ${entries[0]:-} ]] || entries=()
+	(($(<"/sys/module/$OUR_MODULE/refcnt") == 2 * ${#entries[@]}))
 }
 
 nothing_is_left() {

@@ -39,12 +39,13 @@ spread_calls() {
 	dd if=/dev/zero of="$DIR/spread" bs=512 count="$1" oflag=direct conv=notrunc status=none
 }
 
-# nfs_mount_several VERSION COUNT: as nfs_mount, which on its own wants exactly one new transport.
+# nfs_mount_several VERSION COUNT [OPTIONS [HOST]]: as nfs_mount, which on its own wants exactly one
+# new transport.
 nfs_mount_several() {
 	# shellcheck disable=SC2034,SC2317 # nfs_mount calls it, and the other helpers use TRANSPORT
 	find_transport() {
 		local files=("$DEBUGFS"/xprt-*)
 		TRANSPORT["$MNT"]=${files[0]}
 	}
-	nfs_mount "$1" "rdma,nconnect=$2"
+	nfs_mount "$1" "${3:-rdma},nconnect=$2" "${4:-}"
 }

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What configfs does not tell an attribute's `store`: where in the file the write goes.
+//!
+//! A value of several lines needs that, because bash's `echo` and `printf` make one `write()` for
+//! each line. So this looks for the file among those that the writing task has open.
+
+use crate::bindings;
+use kernel::{
+    bindings::{file, O_ACCMODE, O_APPEND, O_RDONLY},
+    error::from_err_ptr,
+    prelude::*,
+};
+
+/// Fits a subsystem, a group whose name is as long as any can be, and an attribute.
+const PATH_LEN: usize = 384;
+
+/// Where a write goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Position {
+    /// It is the first since the file was opened.
+    Start,
+    /// It is the first since the file was opened for appending.
+    End,
+    /// It follows another.
+    Continued,
+}
+
+/// An attribute's subsystem, group and name.
+pub type Path<'a> = [&'a CStr; 3];
+
+struct Search<'a> {
+    path: Path<'a>,
+    mark: bool,
+}
+
+impl Search<'_> {
+    fn matches(&self, path: &CStr) -> bool {
+        let names = path.to_bytes().split(|&byte| byte == b'/').skip(1);
+        names.eq(self.path.map(CStr::to_bytes))
+    }
+}
+
+const START: c_int = 1;
+const END: c_int = 2;
+const CONTINUED: c_int = 3;
+
+/// Where the current task's write to `path` goes.
+pub fn write_position(path: Path<'_>) -> Position {
+    match search(Search { path, mark: false }) {
+        END => Position::End,
+        CONTINUED => Position::Continued,
+        _ => Position::Start,
+    }
+}
+
+/// Makes the next write to `path` count as continued, though the present one is about to fail.
+pub fn mark_written(path: Path<'_>) {
+    search(Search { path, mark: true });
+}
+
+fn search(search: Search<'_>) -> c_int {
+    // SAFETY: A task's own file table is null or valid. `visit` is called only during the call, with
+    // the pointer that it expects.
+    unsafe {
+        let files = bindings::current_files();
+        bindings::iterate_fd(files, 0, Some(visit), (&raw const search).cast())
+    }
+}
+
+/// # Safety
+///
+/// `search` must point to a [`Search`], and `file` must stay open during the call.
+unsafe extern "C" fn visit(search: *const c_void, file: *mut bindings::file, _: c_uint) -> c_int {
+    let file = file.cast::<file>();
+    let mut buffer = [0; PATH_LEN];
+    // SAFETY: Both are valid by the contract, and an open file keeps its dentry. The path is an error
+    // or a C string within `buffer`. The flags and the position are integers that the VFS too reads
+    // and writes without a lock.
+    unsafe {
+        let search = &*search.cast::<Search<'_>>();
+        let flags = (&raw const (*file).f_flags).read_volatile();
+        if flags & O_ACCMODE == O_RDONLY {
+            return 0;
+        }
+        let path = bindings::file_path_in_fs(file.cast(), buffer.as_mut_ptr(), PATH_LEN as c_int);
+        if !from_err_ptr(path).is_ok_and(|path| search.matches(CStr::from_char_ptr(path))) {
+            return 0;
+        }
+
+        let position = &raw mut (*file).f_pos;
+        if position.read_volatile() != 0 {
+            return CONTINUED;
+        }
+        if search.mark {
+            position.write_volatile(1);
+        }
+        match flags & O_APPEND {
+            0 => START,
+            _ => END,
+        }
+    }
+}

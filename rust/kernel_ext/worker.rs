@@ -1,0 +1,81 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Delayed work that ends with its owner. [`kernel::workqueue`] cannot cancel work.
+//!
+//! C header: [`include/linux/workqueue.h`](srctree/include/linux/workqueue.h)
+
+use crate::bindings;
+use core::mem::offset_of;
+use kernel::{
+    prelude::*,
+    time::{msecs_to_jiffies, Msecs},
+    try_pin_init,
+    types::Opaque,
+};
+
+/// What a [`Worker`] runs.
+pub trait Job: Send + Sync + 'static {
+    /// Does the work, and says how soon to do it again. It may sleep for long, and never runs twice
+    /// at once.
+    fn run(&self) -> Option<Msecs>;
+}
+
+/// Runs a job on request. Dropping it cancels a request, and waits for a run that has begun.
+///
+/// # Invariants
+///
+/// `work` is initialised, with [`run`] as its function.
+#[pin_data(PinnedDrop)]
+pub struct Worker<J: Job> {
+    #[pin]
+    job: J,
+    #[pin]
+    work: Opaque<bindings::delayed_work>,
+}
+
+// SAFETY: Any thread may cancel the work, and the job is `Send`.
+unsafe impl<J: Job> Send for Worker<J> {}
+// SAFETY: Any thread may queue the work, and the job is `Sync`.
+unsafe impl<J: Job> Sync for Worker<J> {}
+
+impl<J: Job> Worker<J> {
+    /// Makes a worker that is not scheduled.
+    pub fn new(job: impl PinInit<J, Error>) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            job <- job,
+            work <- Opaque::ffi_init(|work| {
+                // SAFETY: `work` is valid for writing, and is pinned.
+                unsafe { bindings::init_delayed_work(work, Some(run::<J>)) }
+            }),
+        })
+    }
+
+    /// Has the job run after `delay`, unless it is scheduled already. This does not sleep.
+    #[inline]
+    pub fn schedule(&self, delay: Msecs) {
+        // SAFETY: The work is initialised and pinned, and `drop` cancels it.
+        unsafe { bindings::queue_long_delayed_work(self.work.get(), msecs_to_jiffies(delay)) };
+    }
+}
+
+#[pinned_drop]
+impl<J: Job> PinnedDrop for Worker<J> {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: The work is initialised. The call also stops work that queues itself, and nothing
+        // else has a reference with which to queue it.
+        unsafe { bindings::cancel_delayed_work_sync(self.work.get()) };
+    }
+}
+
+/// # Safety
+///
+/// `work` must be that of a `Worker<J>`.
+unsafe extern "C" fn run<J: Job>(work: *mut bindings::work_struct) {
+    const_assert!(offset_of!(bindings::delayed_work, work) == 0);
+    let offset = offset_of!(Worker<J>, work);
+    // SAFETY: The work is that far into a worker, whose `drop` waits for this call.
+    let worker = unsafe { &*work.byte_sub(offset).cast::<Worker<J>>() };
+    if let Some(delay) = worker.job.run() {
+        worker.schedule(delay);
+    }
+}

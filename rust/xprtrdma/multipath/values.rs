@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The three values of an entry, and their text.
+
+use super::{
+    path::Path,
+    table::{Entry, Listing, Paths},
+};
+use crate::proto::path_list::{self, BadLine};
+use core::{
+    fmt::{self, Write},
+    mem,
+    net::IpAddr,
+};
+use kernel::prelude::*;
+
+/// Why a text was not taken.
+pub(super) enum Refusal<'a> {
+    Line(BadLine<'a>),
+    Whole(Error, &'static CStr),
+}
+
+impl From<Error> for Refusal<'_> {
+    fn from(error: Error) -> Self {
+        match error {
+            EEXIST => Self::Whole(error, c"another entry has that server"),
+            _ => Self::Whole(error, c"out of memory"),
+        }
+    }
+}
+
+pub(super) trait Value: Sized {
+    const FILE: &'static CStr;
+
+    /// `earlier` is the value that the file had when it was opened, if that has been replaced.
+    fn parse<'a>(
+        text: &'a [u8],
+        listing: &Listing,
+        earlier: Option<&Self>,
+    ) -> Result<Self, Refusal<'a>>;
+
+    /// Returns the value that the entry had.
+    fn install(self, listing: &Listing) -> Result<Self>;
+
+    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result;
+}
+
+pub(super) struct Server(Option<IpAddr>);
+
+impl Value for Server {
+    const FILE: &'static CStr = c"server";
+
+    fn parse<'a>(text: &'a [u8], _: &Listing, _: Option<&Self>) -> Result<Self, Refusal<'a>> {
+        path_list::parse_server(text)
+            .map(Self)
+            .map_err(Refusal::Line)
+    }
+
+    fn install(self, listing: &Listing) -> Result<Self> {
+        listing.replace_server(self.0).map(Self)
+    }
+
+    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
+        entry.server().map_or(Ok(()), |ip| writeln!(out, "{ip}"))
+    }
+}
+
+pub(super) struct Tos(Option<u8>);
+
+impl Value for Tos {
+    const FILE: &'static CStr = c"tos";
+
+    fn parse<'a>(text: &'a [u8], _: &Listing, _: Option<&Self>) -> Result<Self, Refusal<'a>> {
+        path_list::parse_tos(text).map(Self).map_err(Refusal::Line)
+    }
+
+    fn install(self, listing: &Listing) -> Result<Self> {
+        listing.with_entry(|entry| Ok(Self(mem::replace(&mut entry.tos, self.0))))
+    }
+
+    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
+        entry.tos.map_or(Ok(()), |tos| writeln!(out, "{tos}"))
+    }
+}
+
+impl Value for Paths {
+    const FILE: &'static CStr = c"paths";
+
+    /// A pair that the entry has already keeps its state, its transports and its counters.
+    fn parse<'a>(
+        text: &'a [u8],
+        listing: &Listing,
+        earlier: Option<&Self>,
+    ) -> Result<Self, Refusal<'a>> {
+        let pairs = path_list::parse(text).map_err(Refusal::Line)?;
+        Ok(listing.with_entry(|entry| {
+            let mut paths = Self::new();
+            for pair in pairs {
+                let mut known = [Some(&entry.paths), earlier]
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                let path = known.find(|path| path.pair == pair).cloned();
+                paths.push(path.map_or_else(|| Path::new(pair), Ok)?, GFP_KERNEL)?;
+            }
+            Ok(paths)
+        })?)
+    }
+
+    fn install(self, listing: &Listing) -> Result<Self> {
+        listing.with_entry(|entry| Ok(mem::replace(&mut entry.paths, self)))
+    }
+
+    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
+        let mut paths = entry.paths.iter();
+        paths.try_for_each(|path| writeln!(out, "{}", path.pair))
+    }
+}

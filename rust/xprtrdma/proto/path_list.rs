@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The values of a multipath entry, as an administrator writes them.
+
+use core::{fmt, net::IpAddr};
+
+pub(crate) const MAX_PATHS: usize = 64;
+
+/// The two ends of a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pair {
+    pub(crate) local: IpAddr,
+    pub(crate) remote: IpAddr,
+}
+
+impl fmt::Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.local, self.remote)
+    }
+}
+
+/// What is wrong with a line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mistake {
+    MalformedAddress,
+    NotAHost,
+    LinkLocal,
+    NotAPair,
+    MixedFamilies,
+    Repeated,
+    TooMany,
+    NotATos,
+    SecondValue,
+}
+
+impl Mistake {
+    pub(crate) fn text(self) -> &'static str {
+        match self {
+            Self::MalformedAddress => "malformed address; give IPv4 or IPv6 without port or prefix",
+            Self::NotAHost => "a wildcard or multicast address names no host",
+            Self::LinkLocal => "link-local IPv6 addresses are not supported",
+            Self::NotAPair => "not a pair; give LOCAL and REMOTE with a space between",
+            Self::MixedFamilies => "mixed families; give two IPv4 or two IPv6 addresses",
+            Self::Repeated => "the path is listed twice",
+            Self::TooMany => "more than 64 paths",
+            Self::NotATos => "not a traffic class; give a number from 0 to 255",
+            Self::SecondValue => "the file takes one value",
+        }
+    }
+}
+
+/// The first line with a mistake.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BadLine<'a> {
+    /// Counted from 1.
+    pub(crate) number: usize,
+    pub(crate) text: &'a [u8],
+    pub(crate) mistake: Mistake,
+}
+
+/// `text` without the white space around it, or the byte order mark that some editors put first.
+fn trim(text: &[u8]) -> &[u8] {
+    let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
+    text.trim_ascii()
+}
+
+fn parse_address(word: &[u8]) -> Result<IpAddr, Mistake> {
+    let word = core::str::from_utf8(word).map_err(|_| Mistake::MalformedAddress)?;
+    // Mount sources have their IPv6 address in brackets.
+    let bare = word.strip_prefix('[').and_then(|w| w.strip_suffix(']'));
+    let address = bare.unwrap_or(word).parse::<IpAddr>();
+    match address
+        .map_err(|_| Mistake::MalformedAddress)?
+        .to_canonical()
+    {
+        address if address.is_unspecified() || address.is_multicast() => Err(Mistake::NotAHost),
+        IpAddr::V6(address) if address.is_unicast_link_local() => Err(Mistake::LinkLocal),
+        address => Ok(address),
+    }
+}
+
+fn parse_pair(line: &[u8]) -> Result<Pair, Mistake> {
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
+    let (Some(local), Some(remote), None) = (words.next(), words.next(), words.next()) else {
+        return Err(Mistake::NotAPair);
+    };
+    let (local, remote) = (parse_address(local)?, parse_address(remote)?);
+    match local.is_ipv4() == remote.is_ipv4() {
+        true => Ok(Pair { local, remote }),
+        false => Err(Mistake::MixedFamilies),
+    }
+}
+
+fn filled_lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
+    (1..)
+        .zip(text.split(|&byte| byte == b'\n').map(trim))
+        .filter(|(_, line)| !line.is_empty())
+}
+
+/// The pairs in `text`, which has one on each line that is not blank.
+pub(crate) fn parse(text: &[u8]) -> Result<impl Iterator<Item = Pair> + '_, BadLine<'_>> {
+    let pairs = || filled_lines(text).filter_map(|(_, line)| parse_pair(line).ok());
+
+    for (index, (number, line)) in filled_lines(text).enumerate() {
+        let mistake = match parse_pair(line) {
+            Err(mistake) => mistake,
+            Ok(_) if index == MAX_PATHS => Mistake::TooMany,
+            Ok(pair) if pairs().take(index).any(|other| other == pair) => Mistake::Repeated,
+            Ok(_) => continue,
+        };
+        return Err(BadLine {
+            number,
+            text: line,
+            mistake,
+        });
+    }
+    Ok(pairs())
+}
+
+/// The value on the one line of `text` that is not blank, if there is one.
+fn parse_single<T>(
+    text: &[u8],
+    parse: impl Fn(&[u8]) -> Result<T, Mistake>,
+) -> Result<Option<T>, BadLine<'_>> {
+    filled_lines(text).try_fold(None, |value, (number, text)| {
+        let value = match value {
+            None => parse(text),
+            Some(_) => Err(Mistake::SecondValue),
+        };
+        value.map(Some).map_err(|mistake| BadLine {
+            number,
+            text,
+            mistake,
+        })
+    })
+}
+
+pub(crate) fn parse_server(text: &[u8]) -> Result<Option<IpAddr>, BadLine<'_>> {
+    parse_single(text, parse_address)
+}
+
+pub(crate) fn parse_tos(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
+    parse_single(text, |word| {
+        let word = core::str::from_utf8(word).map_err(|_| Mistake::NotATos)?;
+        let tos = match word.strip_prefix("0x") {
+            Some(digits) => u8::from_str_radix(digits, 16),
+            None => word.parse(),
+        };
+        tos.map_err(|_| Mistake::NotATos)
+    })
+}

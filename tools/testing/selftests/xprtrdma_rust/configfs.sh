@@ -1,0 +1,86 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# What the files of a multipath entry accept and refuse. bash writes each line on its own, and cat
+# writes all at once.
+# lab: --cpus 1 --links 2
+source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/log.sh"
+source "$LIB/paths.sh"
+
+BOTH=$PATH1$'\n'$PATH2
+
+# put by_line|at_once FILE TEXT
+put() {
+	if [[ $1 == by_line ]]; then
+		printf %s "$3" >"$ENTRY/$2"
+	else
+		cat >"$ENTRY/$2" <<<"$3"
+	fi
+}
+
+# accepts HOW FILE TEXT SHOWN
+accepts() {
+	put "$@"
+	expect "$2 after ${3@Q}" "$(<"$ENTRY/$2")" = "$4"
+}
+
+# refuses HOW FILE TEXT LOGGED
+refuses() {
+	local before
+	before=$(<"$ENTRY/$2")
+	clear_log
+	! put "$@" 2>/dev/null || fail "$2 took ${3@Q}"
+	expect "$2 after ${3@Q}" "$(<"$ENTRY/$2")" = "$before"
+	expect_logged "${ENTRY##*/}/$2: refused: $4" -eq 1
+}
+
+untidy() {
+	new_entry
+	accepts "$1" paths $'\r\n  '"$CLIENT1"$' \t'"$SERVER"$'\t\r\n\n'"$PATH2"$' \r\n\r\n' "$BOTH"
+	accepts "$1" paths $'\xef\xbb\xbf2001:DB8:0::2 [2001:db8::1]' "2001:db8::2 2001:db8::1"
+	accepts "$1" paths $'\n' ""
+	accepts "$1" server $'\n '"$SERVER"$' \r\n\n' "$SERVER"
+	accepts "$1" tos $' 96\r\n\r\n' 96
+	accepts "$1" tos $'\n' ""
+}
+
+mistakes() {
+	local good="10.0.0.2 10.0.0.1"$'\n'
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	refuses "$1" paths $'10.0.0.256 10.0.0.1\n'"$good" "line 1, '10.0.0.256 10.0.0.1': malformed"
+	refuses "$1" paths "$good"$'\n10.0.1.2 ::1\n' "line 3, '10.0.1.2 ::1': mixed families"
+	refuses "$1" paths "$good"$'\e[2J%s\n' "line 2, '\\x1b[2J%s': not a pair"
+	refuses "$1" server $'10.0.0.1\n10.0.0.2\n' "line 2, '10.0.0.2': the file takes one value"
+	refuses "$1" tos 256 "line 1, '256': not a traffic class"
+	accepts "$1" paths "$good" "${good%?}"
+}
+
+limits() {
+	local most
+	new_entry "$SERVER"
+	most=$(printf '10.0.0.%d 10.0.1.1\n' {1..64})
+	accepts at_once paths "$most" "$most"
+	refuses at_once paths "$PATH1"$'\n'"$most" "line 65, '10.0.0.64 10.0.1.1': more than 64 paths"
+	refuses at_once paths "$PATH1$(printf '%5000s' '')" "more than 4000 bytes"
+
+	new_entry
+	refuses by_line server "$SERVER" "another entry has that server"
+}
+
+appending() {
+	new_entry "$SERVER" "$PATH1"
+	echo "$PATH2" >>"$ENTRY/paths"
+	expect "the paths" "$(<"$ENTRY/paths")" = "$BOTH"
+	! echo "$PATH1" 2>/dev/null >>"$ENTRY/paths" || fail "a path was listed twice"
+	expect "the paths" "$(<"$ENTRY/paths")" = "$BOTH"
+}
+
+for how in by_line at_once; do
+	add_case "untidy text, written ${how/_/ }" untidy "$how"
+	add_case "mistakes, written ${how/_/ }" mistakes "$how"
+done
+add_case "limits" limits
+add_case "appending" appending
+run_cases

@@ -1,0 +1,72 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Transports leave a path that fails or is removed, and come back, under a load that verifies its
+# data and ends at any error.
+# lab: --cpus 1 --links 2
+source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/log.sh"
+source "$LIB/outages.sh"
+source "$LIB/paths.sh"
+source "$LIB/xprts.sh"
+
+await_spread() {
+	await_connections "$1" "$PATH1"
+	await_connections "$2" "$PATH2"
+	await_progress
+}
+
+link_loss() {
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount_several "$1" 4
+	start_verified_load "$DIR"
+	await_spread 2 2
+	clear_log
+
+	cut_link 0
+	await_spread 0 4
+	expect_path "$PATH1" state = down
+	expect_path "$PATH1" failovers -eq 2
+	expect_logged "path $PATH1: down: retries exceeded" -eq 1
+
+	mend_link 0
+	await_spread 2 2
+	expect_logged "path $PATH1: up again" -eq 1
+	expect_path "$PATH2" failovers -eq 0
+	stop_fio
+	nfs_unmount reconnected
+}
+
+changes() {
+	new_entry "$SERVER" "$PATH2"
+	nfs_mount "$1"
+	start_verified_load "$DIR"
+	await_spread 0 1
+	set_paths "$PATH1"
+	await_spread 1 0
+
+	# No move so far has sent a call twice.
+	expect "calls that were sent again" "$(retransmissions)" -eq 0
+
+	set_paths "$PATH1" "$PATH2"
+	remove_device 0
+	await_spread 0 1
+	add_device 0
+
+	rmdir "$ENTRY"
+	wait_until 120 "a connection by the routing table" \
+		connections_are 1 "source: $CLIENT1:+([0-9])"$'\nregistration'
+	await_progress
+	stop_fio
+	nfs_unmount reconnected
+}
+
+retransmissions() {
+	awk '$1 ~ /^[A-Z]+:$/ { more += $3 - $2 } END { print (more > 0 ? more : 0) }' \
+		/proc/self/mountstats
+}
+
+VERSIONS="4.2" for_versions "a link drops everything and returns" link_loss
+VERSIONS="3" for_versions "one transport, as paths change, fail and go" changes
+run_cases

@@ -1,0 +1,63 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# A server that stalls or crashes, and a link that loses everything. It needs links.sh.
+
+# Has nfs_mount use a file system that can be frozen, for this case. It works for NFS 3.
+use_freezable_export() {
+	local folder=$EXPORT/freezable
+	defer on_server "exportfs -u '*:$folder' && umount $folder /srv$folder && rm /tmp/disk"
+	on_server "truncate -s 8M /tmp/disk && busybox mke2fs -F /tmp/disk >/dev/null &&
+		mount --mkdir -t ext4 -o loop /tmp/disk /srv$folder && mount --bind /srv$folder $folder &&
+		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$folder'"
+	EXPORT=$folder
+}
+
+# nfsd goes on taking calls, and its threads sleep in those that write.
+freeze_export() {
+	on_server "fsfreeze --freeze $EXPORT"
+	FROZEN=yes
+	defer thaw_export
+}
+
+thaw_export() {
+	[[ $FROZEN ]] || return 0
+	FROZEN=
+	on_server "fsfreeze --unfreeze $EXPORT"
+}
+
+# Starts a call that the server's device acknowledges and nfsd does not answer. Sets STALLED_JOB.
+start_stalled_call() {
+	: >"$DIR/stalled"
+	freeze_export
+	chmod 600 "$DIR/stalled" &
+	# shellcheck disable=SC2034 # the caller waits for it
+	STALLED_JOB=$!
+	on_server "timeout 60 sh -c 'until ps -o stat= -C nfsd | grep -q D; do sleep 0.1; done'"
+}
+
+# The server forgets its connections without a word. unmute_server brings it back.
+crash_server() {
+	mute_server
+	thaw_export
+	on_server "rpc.nfsd 0 && nfsd_start"
+}
+
+declare -A CUT
+
+# cut_link 0|1: silently loses all packets in both directions.
+cut_link() {
+	local drop="tc qdisc add dev eth$1 root netem loss 100%"
+	on_server "$drop"
+	$drop
+	CUT[$1]=yes
+	defer mend_link "$1"
+}
+
+mend_link() {
+	local mend="tc qdisc del dev eth$1 root"
+	[[ ${CUT[$1]} ]] || return 0
+	CUT[$1]=
+	$mend
+	on_server "$mend"
+}

@@ -1,0 +1,55 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Multipath entries, and what debugfs shows of their paths. It needs links.sh.
+
+# shellcheck disable=SC2034 # the tests use these
+PATH1="$CLIENT1 $SERVER" PATH2="$CLIENT2 $SERVER2"
+
+# new_entry [SERVER [PATH...]]: sets ENTRY to a folder in configfs, for this case.
+new_entry() {
+	need_rust multipath
+	ENTRY=$CONFIGFS/entry-$SRANDOM
+	mkdir "$ENTRY"
+	defer remove_entry "$ENTRY"
+	echo "${1:-}" >"$ENTRY/server"
+	set_paths "${@:2}"
+}
+
+remove_entry() {
+	[[ ! -e $1 ]] || rmdir "$1"
+}
+
+set_paths() {
+	printf '%s\n' "$@" >"$ENTRY/paths"
+}
+
+# get_path PATH KEY
+get_path() {
+	local pattern="path: $1 "$'[^\n]*'
+	[[ $(<"$DEBUGFS/paths") =~ $pattern && ${BASH_REMATCH[0]} =~ " $2="([^ ]*) ]] ||
+		fail "debugfs has no $2 for the path $1"
+	REPLY=${BASH_REMATCH[1]}
+}
+
+# expect_path PATH KEY OPERATOR WANTED
+expect_path() {
+	get_path "$1" "$2"
+	expect "$2 of $1" "$REPLY" "$3" "$4"
+}
+
+# connections_are COUNT PATTERN: that many transports match in debugfs.
+connections_are() {
+	local file count=0
+	for file in "$DEBUGFS"/xprt-*; do
+		[[ $(<"$file") != *$2* ]] || count=$((count + 1))
+	done
+	((count == $1))
+}
+
+# await_connections COUNT PATH: waits until that many have the path's local address as their source.
+await_connections() {
+	local source=${2% *}
+	[[ $source != *:* ]] || source="\[$source\]"
+	wait_until 120 "$1 connections over $2" connections_are "$1" "source: $source:*path: $2"
+}

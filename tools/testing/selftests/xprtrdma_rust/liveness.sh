@@ -1,0 +1,78 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Probes find a dead server long before the RPC timeout, and leave a slow or an idle one alone.
+# "make bench" measures how soon.
+# lab: --kernel stock --cpus 1 --links 2
+source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/log.sh"
+source "$LIB/outages.sh"
+
+# Without a probe, the call would wait ten minutes.
+crash() {
+	need_rust probes
+	use_freezable_export
+	nfs_mount 3 rdma,timeo=6000
+	clear_log
+	start_stalled_call
+	crash_server
+	unmute_server
+	wait_until 60 "a new connection" counter_exceeds connects 1
+	wait "$STALLED_JOB"
+	expect "the mode that the call set" "$(on_server "stat -c %a $REMOTE/stalled")" = 600
+	expect_logged "server $SERVER:20049: connection lost: retries exceeded" -eq 1
+	verified_io
+	nfs_unmount reconnected
+}
+
+# expect_probes_in SECONDS OPERATOR COUNT
+expect_probes_in() {
+	local before
+	is_rust || return 0
+	before=$(transport probes)
+	pause "$1"
+	expect "probes in $1 s" $(($(transport probes) - before)) "$2" "$3"
+}
+
+stall() {
+	local end
+	use_freezable_export
+	nfs_mount 3 rdma,timeo=6000
+	start_stalled_call
+	end=$((SECONDS + 46))
+	expect_probes_in 10 -ge 2
+	if is_rust; then
+		set_tunable rdma_probe_seconds 0
+		pause 1
+		expect_probes_in 5 -eq 0
+		write_value /proc/sys/sunrpc/rdma_probe_seconds 5
+		expect_probes_in 12 -le 3
+		write_value /proc/sys/sunrpc/rdma_probe_seconds 1
+	fi
+	((SECONDS >= end)) || pause $((end - SECONDS))
+	kill -0 "$STALLED_JOB" || fail "the call ended while nfsd was stalled"
+	thaw_export
+	wait "$STALLED_JOB"
+	verified_io
+	nfs_unmount
+}
+
+idle() {
+	local sent=/sys/class/infiniband/rdma0/ports/1/hw_counters/sent_pkts before
+	nfs_mount 3
+	verified_io
+	pause 3
+	before=$(<"$sent")
+	pause 5
+	expect "packets from an idle mount" $(($(<"$sent") - before)) -eq 0
+	stat -f "$DIR" >/dev/null
+	pause 0.1
+	expect "packets after one more call" $(($(<"$sent") - before)) -gt 0
+	nfs_unmount
+}
+
+add_case "a server that crashed with a call outstanding" crash
+add_case "nfsd stalled for 45 s" stall
+add_case "an idle mount sends nothing" idle
+run_cases
