@@ -3,7 +3,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 FUZZ_SECONDS ?= 60
 
-.PHONY: modules clean demo check cost fuzz
+.PHONY: modules clean demo check bench fuzz
 
 modules clean:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
@@ -14,8 +14,8 @@ demo:
 check:
 	scripts/check $(TESTS)
 
-cost:
-	scripts/cost
+bench:
+	scripts/bench
 
 fuzz: fuzz-header fuzz-private_data
 

@@ -39,21 +39,16 @@ check_server_clippy() {
 	server_cargo clippy -- -D warnings
 }
 
-# proto_cargo COMMAND [ARGUMENT...]: crates come from Debian's packages.
-proto_cargo() {
-	in_root env PROTO_SEED="${PROTO_SEED:-0}" PROTO_MORE_FAULTS="${PROTO_MORE_FAULTS:-0}" \
-		CARGO_TARGET_DIR="/lab/cache/$(checkout_folder "cargo-$ROOT")" cargo "$1" \
-		--config 'source.crates-io.replace-with="debian"' \
-		--config 'source.debian.directory="/usr/share/cargo/registry"' \
-		--offline --manifest-path tools/testing/proto/Cargo.toml "${@:2}"
+check_proto_clippy() {
+	debian_cargo proto clippy --all-targets -- -D warnings
 }
 
-check_proto_clippy() {
-	proto_cargo clippy --all-targets -- -D warnings
+check_load_clippy() {
+	debian_cargo load clippy -- -D warnings
 }
 
 check_proto() {
-	proto_cargo test 2>&1 | tee "$WORK/proto.log" &&
+	debian_cargo proto test 2>&1 | tee "$WORK/proto.log" &&
 		grep -q '^test result: ok\. [1-9]' "$WORK/proto.log"
 }
 

@@ -1,0 +1,27 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Swapping the two clients.
+
+declare -A MODULE_OF=([rust]=xprtrdma_rust [c]=rpcrdma)
+
+unload_clients() {
+	local module deadline=$((SECONDS + 60))
+	for module in "${MODULE_OF[@]}"; do
+		[[ -e /sys/module/$module ]] || continue
+		# A transport is destroyed a little after its unmount.
+		until (($(<"/sys/module/$module/refcnt") == 0 || SECONDS > deadline)); do sleep 0.1; done
+		rmmod "$module"
+	done
+}
+
+# load_client rust|c
+load_client() {
+	unload_clients
+	if [[ $1 == rust ]]; then insmod "$MODULE"; else modprobe rpcrdma; fi
+}
+
+# in_turn ROUND: prints the clients, in an order that alternates.
+in_turn() {
+	if (($1 % 2)); then echo c rust; else echo rust c; fi
+}

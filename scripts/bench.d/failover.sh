@@ -1,0 +1,96 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Measures, in a lab with two links, how each client gets over a crash and a dead link, and what it
+# makes of both links. Prints a line of JSON for each sample.
+source "$(dirname "$0")/clients.sh"
+LIB=/lab/src/tools/testing/selftests/xprtrdma_rust/lib
+for file in cases mounts data links outages paths xprts; do
+	# shellcheck source=/dev/null
+	source "$LIB/$file.sh"
+done
+
+# How long a link stays dead. The C client cannot go on before it is back.
+OUTAGE=20
+RATE=16mbit
+
+# report WORK KEY VALUE
+report() {
+	expect "$2" "$3" != ""
+	echo "{\"parts\":\" failover \",\"client\":\"$CLIENT\",\"work\":\"$1\",\"$2\":$3}"
+}
+
+now_ms() {
+	echo $((${EPOCHREALTIME/./} / 1000))
+}
+
+# The same mount for both, with an entry where the client has them.
+mount_over_both_links() {
+	! is_rust || new_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount_several 4.2 2
+}
+
+# fio_result FILTER OPTION...
+fio_result() {
+	fio --thread --name=job --filename="$DIR/data" --direct=1 --ioengine=libaio --time_based \
+		--output-format=json "${@:2}" | jq ".jobs[0] | select(.error == 0) | $1"
+}
+
+# crash SECONDS: the server is away for that long.
+crash() {
+	local back
+	use_freezable_export
+	nfs_mount 3
+	start_stalled_call
+	crash_server
+	pause "$1"
+	back=$(now_ms)
+	unmute_server
+	wait "$STALLED_JOB"
+	report crash answer_ms $(($(now_ms) - back))
+	nfs_unmount reconnected
+}
+
+dead_link() {
+	local job
+	mount_over_both_links
+	fio_result '[.read, .write | .clat_ns.max] | max / 1e6' --size=1M --bs=32k --iodepth=4 \
+		--rw=rw --runtime=$((OUTAGE + 10)) >"$SCRATCH/stall" &
+	job=$!
+	await_progress
+	cut_link 0
+	pause "$OUTAGE"
+	mend_link 0
+	wait "$job"
+	report dead_link stall_ms "$(<"$SCRATCH/stall")"
+	nfs_unmount reconnected
+}
+
+# The queue is long because rxe takes a packet that is dropped locally for a fatal error.
+two_links() {
+	local link
+	for link in eth0 eth1; do
+		defer on_server "tc qdisc del dev $link root"
+		on_server "tc qdisc add dev $link root netem rate $RATE limit 100000"
+	done
+	mount_over_both_links
+	server_file data 4M >/dev/null
+	report two_links kib_per_second "$(fio_result .read.bw --size=4M --bs=1M --iodepth=4 \
+		--rw=read --runtime=12)"
+	nfs_unmount
+}
+
+set -e
+SCRATCH=$(mktemp -d)
+exec {NEVER}<> <(:)
+for ((round = 1; round <= ROUNDS; round++)); do
+	echo "bench: failover, round $round of $ROUNDS"
+	for CLIENT in $(in_turn "$round"); do
+		load_client "$CLIENT"
+		choose_client
+		# Other lengths meet other moments of the attempts to reconnect.
+		run_case crash $((2 + 3 * round))
+		run_case dead_link
+		run_case two_links
+	done
+done
