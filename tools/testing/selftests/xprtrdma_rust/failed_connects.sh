@@ -25,6 +25,7 @@ expect_no_mount() {
 
 failed_mounts() {
 	defer tell reset
+	set_tunable rdma_slot_table_entries 8
 	clear_log
 	start_mount reject retry=0
 	expect_no_mount 32

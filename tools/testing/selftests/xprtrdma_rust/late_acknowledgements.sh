@@ -9,18 +9,16 @@ source "$LIB/scripted.sh"
 
 # RoCE's opcode follows the UDP header, and 0x11 acknowledges. Nothing else goes to band 4.
 drop_acknowledgements() {
-	DROPPING=yes
-	defer restore_acknowledgements
+	defer on_server "tc qdisc del dev eth0 root"
 	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
 		tc qdisc add dev eth0 parent 1:4 netem loss 100% &&
 		tc filter add dev eth0 parent 1: protocol ip u32 match ip protocol 17 0xff \
 			match ip dport 4791 0xffff match u8 0x11 0xff at 28 flowid 1:4"
 }
 
+# The queue stays. Removing it drops packets in a way that rxe takes for a broken queue pair.
 restore_acknowledgements() {
-	[[ $DROPPING ]] || return 0
-	DROPPING=
-	on_server "tc qdisc del dev eth0 root"
+	on_server "tc filter del dev eth0 parent 1:"
 }
 
 has_waited_for_request() {
@@ -29,8 +27,7 @@ has_waited_for_request() {
 
 # One call at a time can find the pool empty only if Sends keep the requests of finished calls.
 reply_before_send_completion() {
-	set_tunable rdma_slot_table_entries 4
-	scripted_mount
+	SLOTS=4 scripted_mount
 	: >"$DIR/copy"
 	expect_transport slot_waits -eq 0
 	drop_acknowledgements
@@ -68,7 +65,7 @@ duplicate_while_invalidating() {
 
 # The grant is 16. A callback keeps its request until the Send of its reply completes.
 too_many_callbacks() {
-	scripted_mount "" "" 4.1
+	SLOTS=128 scripted_mount "" "" 4.1
 	tell "on 1 compound callback 16"
 	stat -f "$MNT" >/dev/null
 	await_server callback_replies 16

@@ -85,9 +85,7 @@ cut_each() {
 truncated() {
 	local inline=$((28 + 8)) chunked=$((52 + 8)) whole=$((52 + 128)) paths=() outcomes=""
 	local length got wanted failed=()
-	# Sending again takes a new connection, and a small one is quicker to make.
-	set_tunable rdma_slot_table_entries 4
-	scripted_mount "set threshold 1024"
+	SLOTS=4 scripted_mount "set threshold 1024"
 
 	cut_each fsstat "$inline"
 	while ((${#paths[@]} < inline)); do paths+=("$MNT"); done

@@ -97,7 +97,7 @@ changing_thresholds() {
 
 # One direct read becomes many READs at once. Held replies go out in a burst, newest first.
 changing_grants() {
-	scripted_mount "set grant 1" rsize=4096
+	SLOTS=128 scripted_mount "set grant 1" rsize=4096
 	tell "on 1 read grant 128; on 128 read hold 128"
 	right_read $((129 * 4096))
 	expect_server most_in_flight -eq 128

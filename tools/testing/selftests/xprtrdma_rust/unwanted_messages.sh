@@ -15,7 +15,7 @@ SPARE_RECEIVES=16
 # connection would break if the one before it had used any up.
 thousand_frames() {
 	local kind regions
-	scripted_mount
+	SLOTS=128 scripted_mount
 	right_read 8192
 	! is_rust || regions=$(transport mrs)
 	for kind in runt version cut-callback callback stray; do
@@ -47,7 +47,7 @@ expect_credits() {
 # Every one of these frames grants 2^32 - 1 credits. Receives that were posted for it would stay.
 grants() {
 	local entry
-	scripted_mount "set grant 4"
+	SLOTS=128 scripted_mount "set grant 4"
 	for entry in "runt:dropped a message: the message is truncated" \
 		"version:dropped a message: the message is not RPC-over-RDMA version 1" \
 		"cut-callback:dropped a message: the message is truncated" \
@@ -86,18 +86,29 @@ has_receive() {
 	! is_rust || { get_transport receives_posted && ((REPLY > 0)); }
 }
 
-# The second READ waits for the only credit. To accept the reply would put the first block twice.
+right_second_block() {
+	judge "$1" dd if="$MNT/fixture/data" iflag=direct bs=1024 skip=1 count=1 status=none
+	expect_right_data "the second block"
+}
+
+# The second READ waits for the only credit. To accept the reply would give it the first block.
 not_yet_sent() {
-	scripted_mount "set grant 1" rsize=1024
+	local first wanted
+	scripted_mount "set grant 1" rsize=1024,nocto,noatime
 	find_xprts
+	right_read 1024
 	tell "on 1 read hold"
-	in_background right_read 2048
+	in_background dd if="$MNT/fixture/data" of=/dev/null iflag=direct bs=1024 count=1 status=none
+	first=$JOB
 	await_server held 1
+	read -r -N 2048 wanted <"$FIXTURE_DATA"
+	in_background right_second_block "${wanted:1024}"
 	wait_until 60 "a call to wait for a credit" has_queued_call
 	tell forge
 	! is_rust || wait_until 60 "the reply to be dropped" counter_exceeds bad_xids 0
 	wait_until 60 "a Receive" has_receive
 	tell release
+	wait "$first"
 	finish
 	expect_server guessed -eq 1
 	expect_counter bad_xids -eq 1

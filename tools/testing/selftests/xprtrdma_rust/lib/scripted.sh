@@ -48,7 +48,9 @@ await_server() {
 }
 
 # scripted_mount [COMMANDS [OPTIONS [VERSION]]]: as nfs_mount, once the server has its COMMANDS.
+# The transport has SLOTS slots, by default few: each one makes connecting slower.
 scripted_mount() {
+	set_tunable rdma_slot_table_entries "${SLOTS:-8}"
 	tell "reset; ${1:-}"
 	nfs_mount "${3:-3}" "$SCRIPTED_OPTIONS${2:+,$2}"
 	defer tell "reset; release"
