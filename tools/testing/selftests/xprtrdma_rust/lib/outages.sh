@@ -7,7 +7,8 @@
 use_freezable_export() {
 	local folder=$EXPORT/freezable
 	defer on_server "exportfs -u '*:$folder' && umount $folder /srv$folder && rm /tmp/disk"
-	on_server "truncate -s 8M /tmp/disk && busybox mke2fs -F /tmp/disk >/dev/null &&
+	on_server "modprobe -a loop ext4 && truncate -s 8M /tmp/disk &&
+		busybox mke2fs -F /tmp/disk >/dev/null &&
 		mount --mkdir -t ext4 -o loop /tmp/disk /srv$folder && mount --bind /srv$folder $folder &&
 		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$folder'"
 	EXPORT=$folder
