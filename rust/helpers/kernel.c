@@ -76,6 +76,11 @@ void rust_ext_wait_for_zero(int *var)
 	wait_var_event(var, !smp_load_acquire(var));
 }
 
+bool rust_ext_wait_for_zero_timeout(int *var, unsigned long timeout)
+{
+	return wait_var_event_timeout(var, !smp_load_acquire(var), timeout);
+}
+
 void rust_ext_bit_spin_lock(int bit, unsigned long *word)
 {
 	bit_spin_lock(bit, word);
@@ -110,6 +115,12 @@ void rust_ext_init_work(struct work_struct *work, work_func_t func)
 void rust_ext_init_delayed_work(struct delayed_work *work, work_func_t func)
 {
 	INIT_DELAYED_WORK(work, func);
+}
+
+struct workqueue_struct *rust_ext_alloc_reclaim_workqueue(const char *name)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM | WQ_SYSFS, 0,
+			       name);
 }
 
 bool rust_ext_queue_long_work(struct work_struct *work)

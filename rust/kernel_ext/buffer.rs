@@ -34,10 +34,12 @@ impl Buffer {
         })
     }
 
+    #[inline]
     pub(crate) fn as_ptr(&self) -> *mut u8 {
         self.data.as_ptr()
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
     }

@@ -74,13 +74,14 @@ fn search(search: Search<'_>) -> c_int {
 unsafe extern "C" fn visit(search: *const c_void, file: *mut bindings::file, _: c_uint) -> c_int {
     let file = file.cast::<file>();
     let mut buffer = [0; PATH_LEN];
-    // SAFETY: Both are valid by the contract, and an open file keeps its dentry. The path is an error
-    // or a C string within `buffer`. The flags and the position are integers that the VFS too reads
-    // and writes without a lock.
+    // SAFETY: Both are valid by the contract, and an open file keeps its dentry and inode. The path is an error
+    // or a C string within `buffer`. The flags and the position are integers, and the position
+    // belongs to the `write()` that the current task is in.
     unsafe {
         let search = &*search.cast::<Search<'_>>();
         let flags = (&raw const (*file).f_flags).read_volatile();
-        if flags & O_ACCMODE == O_RDONLY {
+        let magic = (*(*(*file).f_inode).i_sb).s_magic;
+        if flags & O_ACCMODE == O_RDONLY || magic != bindings::CONFIGFS_MAGIC as c_ulong {
             return 0;
         }
         let path = bindings::file_path_in_fs(file.cast(), buffer.as_mut_ptr(), PATH_LEN as c_int);

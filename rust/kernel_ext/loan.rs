@@ -11,6 +11,7 @@ use core::ptr::NonNull;
 use kernel::{
     page::PAGE_SIZE,
     sync::atomic::{Acquire, Atomic, Full, Relaxed},
+    time::{msecs_to_jiffies, Msecs},
 };
 
 /// Counts the loans of one owner.
@@ -28,11 +29,13 @@ impl Lender {
     /// # Safety
     ///
     /// The owner must call [`Self::wait`] before it moves or drops `self`.
+    #[inline]
     pub(crate) unsafe fn lend(&self) -> Loan {
         self.0.add(1, Relaxed);
         Loan(NonNull::from(&self.0))
     }
 
+    #[inline]
     pub(crate) fn is_owed(&self) -> bool {
         self.0.load(Acquire) != 0
     }
@@ -41,6 +44,16 @@ impl Lender {
     pub(crate) fn wait(&self) {
         // SAFETY: The count is valid, and the shim reads it atomically.
         unsafe { bindings::wait_for_zero(self.0.as_ptr()) };
+    }
+
+    /// As [`Self::wait`], and calls `late` each time that `patience` has run out.
+    pub(crate) fn wait_with(&self, patience: Msecs, mut late: impl FnMut()) {
+        // SAFETY: The count is valid, and the shim reads it atomically.
+        while !unsafe {
+            bindings::wait_for_zero_timeout(self.0.as_ptr(), msecs_to_jiffies(patience))
+        } {
+            late();
+        }
     }
 }
 
@@ -57,6 +70,7 @@ unsafe impl Send for Loan {}
 unsafe impl Sync for Loan {}
 
 impl Drop for Loan {
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: The lender lives at least until this subtraction.
         let count = unsafe { self.0.as_ref() };
@@ -114,6 +128,7 @@ impl<'a> Span<'a> {
     /// - `backing` must be valid for `'a`.
     /// - The `len` bytes that start `offset` bytes into it must allow `access`, for `'a` and until
     ///   `lender.wait()` has returned, which the owner must call before it moves or drops `lender`.
+    #[inline]
     pub(crate) unsafe fn new(
         backing: Backing,
         offset: usize,
@@ -176,6 +191,7 @@ impl<'a> Span<'a> {
     /// Copies the bytes to the start of `to` and returns the rest of `to`.
     ///
     /// Returns `None` if `to` is too short, or the span is on offer for writing.
+    #[inline]
     pub fn copy_to(mut self, mut to: &mut [u8]) -> Option<&mut [u8]> {
         if self.access != Access::Read {
             return None;
@@ -194,6 +210,7 @@ impl<'a> Span<'a> {
     /// # Safety
     ///
     /// The span must be writable, and nothing else may be using its bytes.
+    #[inline]
     pub(crate) unsafe fn fill(self, mut from: &[u8]) -> &[u8] {
         let mut to = self.take(from.len());
         while let Some(Extent { page, offset, len }) = to.next_extent() {
@@ -206,6 +223,7 @@ impl<'a> Span<'a> {
     }
 
     /// Takes the first extent off the span.
+    #[inline]
     pub(crate) fn next_extent(&mut self) -> Option<Extent> {
         if self.is_empty() {
             return None;
@@ -226,16 +244,19 @@ impl<'a> Span<'a> {
         Some(Extent { page, offset, len })
     }
 
+    #[inline]
     pub(crate) fn access(&self) -> Access {
         self.access
     }
 
     /// Whether one loan, with one kind of access, covers both spans.
+    #[inline]
     pub(crate) fn shares_terms(&self, other: &Span<'_>) -> bool {
         self.access == other.access && core::ptr::eq(self.lender, other.lender)
     }
 
     /// Keeps the bytes available after the span is gone.
+    #[inline]
     pub(crate) fn borrow(&self) -> Loan {
         // SAFETY: Whoever made the span promised to wait on the lender.
         unsafe { self.lender.lend() }

@@ -119,6 +119,7 @@ fn establish(
     let link = route.connect(&LinkConfig {
         send_depth: limits.send_depth(),
         recv_depth: limits.recv_depth(),
+        poller: &xprt.poller,
         retries: dial::PACKET_RETRIES,
         private_data: &private_data::encode(offered, remote_invalidation),
         timeout: xprt
@@ -203,6 +204,7 @@ impl Connection {
     }
 
     /// Adds `calls` and the `bytes` of RPC messages to the traffic of the connection's path.
+    #[inline]
     pub(crate) fn count_traffic(&self, calls: usize, bytes: usize) {
         if let Some(path) = &self.course.path {
             path.calls.add(calls);

@@ -27,7 +27,7 @@ use kernel_ext::{
 /// Seven would mean no limit on some devices.
 pub(crate) const PACKET_RETRIES: u8 = 6;
 
-/// After so many milliseconds, the paths that are left wait for SUNRPC's next connect.
+/// So many milliseconds after a first failure, the paths that are left wait for the next connect.
 const ROUND_LIMIT: i64 = 20_000;
 
 pub(crate) struct Patience {
@@ -73,7 +73,7 @@ pub(crate) fn connect(xprt: &Locked<'_, RdmaTransport>) -> Result<Endpoint<Conne
         server: server.ip().to_canonical(),
     };
 
-    let (start, mut tried) = (Instant::<Monotonic>::now(), Tried::default());
+    let (mut first_failure, mut tried) = (None, Tried::default());
     let mut cause = ConnectError::Route.into();
     while let Some(course) = xprt.steering.next_course(destination, &mut tried) {
         let result = connection::open(xprt, server, course.clone());
@@ -82,9 +82,13 @@ pub(crate) fn connect(xprt: &Locked<'_, RdmaTransport>) -> Result<Endpoint<Conne
             (Err(cause), Some(path)) => path.failed(*cause),
             (_, None) => {}
         }
-        match result {
-            Err(failure) if start.elapsed().as_millis() < ROUND_LIMIT => cause = failure,
-            result => return result,
+        cause = match result {
+            Ok(endpoint) => return Ok(endpoint),
+            Err(cause) => cause,
+        };
+        let since = first_failure.get_or_insert_with(Instant::<Monotonic>::now);
+        if since.elapsed().as_millis() > ROUND_LIMIT {
+            break;
         }
     }
     Err(cause)

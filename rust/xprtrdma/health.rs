@@ -22,7 +22,7 @@ use kernel_ext::{
 /// Whether one connection is still good.
 ///
 /// Only its first failure asks SUNRPC to close it. So the flushes of its teardown ask for nothing,
-/// and no late event can close its successor.
+/// and no event after its end can close its successor.
 #[pin_data]
 pub(crate) struct Health {
     pub(crate) xprt: XprtHandle<RdmaTransport>,

@@ -34,7 +34,7 @@ mod verbs;
 mod watchdog;
 
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::{sunrpc, sysctl};
+use kernel_ext::{ib::Poller, sunrpc, sysctl};
 
 module! {
     type: XprtRdma,
@@ -84,7 +84,7 @@ module! {
 
 struct XprtRdma {
     _configfs: multipath::configfs::Registration,
-    _sysctls: sysctl::Registration,
+    _sysctls: Option<sysctl::Registration>,
     _class: sunrpc::Registration<transport::RdmaTransport>,
 }
 
@@ -96,8 +96,10 @@ impl kernel::Module for XprtRdma {
         let shared = transport::Shared {
             debugfs: debugfs::Root::new(table.clone())?,
             table: table.clone(),
+            poller: Poller::new(c"xprtrdma_rust")?,
         };
         let shared = Arc::new(shared, GFP_KERNEL)?;
+        let configfs = multipath::configfs::register(table)?;
         let class = sunrpc::Registration::new(module, shared).inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(
@@ -106,9 +108,13 @@ impl kernel::Module for XprtRdma {
                 );
             }
         })?;
+        // The C client has the same sysctls, so they come after the class. By then a mount may have
+        // a transport, and loading must not fail any more.
+        let sysctls = settings::register_sysctls()
+            .inspect_err(|error| pr_err!("no sysctls ({error:?}): the parameters apply\n"));
         Ok(Self {
-            _sysctls: settings::register_sysctls()?,
-            _configfs: multipath::configfs::register(table)?,
+            _sysctls: sysctls.ok(),
+            _configfs: configfs,
             _class: class,
         })
     }

@@ -38,17 +38,13 @@ pub(crate) fn send_call(
         return Err(ENOTCONN);
     }
     if !call.has_credit() {
-        xprt.departure.admit(xprt, qp)?;
-    }
-    if !call.take_credit() {
-        return Err(EBADSLT);
+        xprt.departure.admit(xprt, qp, &call)?;
     }
 
     let mut draft = Draft::new(xprt, qp, call.slot())?;
     match marshal(qp, &mut draft, &mut call) {
         Ok((len, purpose)) => {
             let expects_reply = call.expects_reply();
-            qp.count_traffic(1, total_len(&call.message().parts()));
             draft.post(len, purpose, || call.commit())?;
             if !expects_reply {
                 qp.health.fail(Cause::NoReplyExpected);
@@ -133,7 +129,8 @@ fn marshal(
         payload_segments: frwr::segments(qp.terms.registration, &[message.pages]),
     };
     let mut mode = plan::call_mode(&shape, reply, offered, qp.terms.thresholds.send);
-    let whole_len = header_len(0, reply, offered) + total_len(&message.parts());
+    let message_len = shape.head + shape.payload + shape.tail;
+    let whole_len = header_len(0, reply, offered) + message_len;
     if mode == CallMode::Inline && draft.reserve(whole_len).is_err() {
         // Without memory for a larger buffer, a chunk still gets the call out.
         mode = plan::call_mode(&shape, reply, offered, draft.capacity());
@@ -148,7 +145,9 @@ fn marshal(
         ),
         CallMode::Long => (&[], &mut message.parts()),
     };
-    frwr::lend(qp, draft, xid, c"read", read)?;
+    if !read.is_empty() {
+        frwr::lend(qp, draft, xid, c"read", read)?;
+    }
 
     let reads = draft.segments.len() - offered;
     let len = header_len(reads, reply, offered) + total_len(inline);
@@ -194,6 +193,8 @@ fn marshal(
         .offered_bytes
         .add(offer.map(|segment| segment.length as usize).sum());
     trace::marshal(qp.xprt().id, xid.0, len as u32, call_name, reply_name);
+
+    qp.count_traffic(1, message_len);
 
     let mode = reply;
     Ok((len, Purpose::Call { xid, mode, offered }))
@@ -269,13 +270,16 @@ pub(crate) fn reply_handler(
     }
     qp.answered.store(true, Relaxed);
 
-    let slot = claim.slot();
+    let (slot, has_loans) = (claim.slot(), claim.has_loans());
     let reply = Reply {
         claim,
         verdict,
         buffer,
     };
-    frwr::fence(qp, slot, charge, Some(reply));
+    match has_loans {
+        true => frwr::fence(qp, slot, charge, Some(reply)),
+        false => complete(qp, reply),
+    }
 }
 
 type Match = (Claim<RdmaTransport>, FenceCharge, Verdict);

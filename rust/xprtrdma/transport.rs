@@ -32,7 +32,7 @@ use kernel::{
     time::{Instant, Monotonic, Msecs},
 };
 use kernel_ext::{
-    ib::Endpoint,
+    ib::{Endpoint, Poller},
     sunrpc::{self, Call, CallbackReply, Class, FreeSlot, Locked, Setup, SlotRequest, Slots, Xprt},
     worker::Worker,
 };
@@ -50,6 +50,7 @@ pub(crate) fn window(credits: Credits) -> c_ulong {
 pub(crate) struct Shared {
     pub(crate) debugfs: Pin<KBox<debugfs::Root>>,
     pub(crate) table: Arc<Table>,
+    pub(crate) poller: Arc<Poller>,
 }
 
 #[pin_data]
@@ -60,6 +61,7 @@ pub(crate) struct RdmaTransport {
     /// What the congestion window is set to. Only the reply handler and `close` change it.
     credits: Atomic<u32>,
     pub(crate) serves_callbacks: AtomicFlag,
+    pub(crate) poller: Arc<Poller>,
     pub(crate) stats: Stats,
     #[pin]
     pub(crate) reporter: Reporter,
@@ -111,13 +113,8 @@ impl RdmaTransport {
         self.current.lock().clone()
     }
 
-    fn with_queues<R>(&self, f: impl FnOnce(&Queues) -> R) -> Option<R> {
+    pub(crate) fn with_queues<R>(&self, f: impl FnOnce(&Queues) -> R) -> Option<R> {
         self.current.lock().as_deref().map(f)
-    }
-
-    /// Has the connection closed, if there is one. This does not sleep.
-    pub(crate) fn fail_connection(&self, cause: Cause) {
-        self.with_queues(|queues| queues.health.fail(cause));
     }
 
     /// Passes on the request that `release` frees, if it frees one: to a waiting task, or the pool.
@@ -170,6 +167,7 @@ impl sunrpc::Transport for RdmaTransport {
             physical,
             credits: Atomic::new(Credits::ONE.get()),
             serves_callbacks: AtomicFlag::new(false),
+            poller: shared.poller.clone(),
             stats: Stats::default(),
             reporter <- Reporter::new(*id, server),
             requests <- new_spinlock!(requests),
@@ -281,11 +279,13 @@ impl sunrpc::Transport for RdmaTransport {
 
     fn timed_out(xprt: &Xprt<Self>) {
         // A call may be sent again only on a new connection.
-        xprt.fail_connection(Cause::TimedOut);
+        if let Some(queues) = xprt.queues() {
+            frwr::give_up(&queues, Cause::TimedOut);
+        }
     }
 
     fn inject_disconnect(xprt: &Xprt<Self>) {
-        xprt.fail_connection(Cause::Injected);
+        xprt.with_queues(|queues| queues.health.fail(Cause::Injected));
     }
 
     fn enable_callbacks(xprt: &Xprt<Self>) {

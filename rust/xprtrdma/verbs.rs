@@ -135,17 +135,22 @@ impl Replies {
     /// Takes back `used`, and posts until `needed` Receives are. Returns how many are, which is
     /// fewer only if memory is short.
     pub(crate) fn refill(&self, qp: &Queues, used: Option<RecvBuffer>, needed: u32) -> Result<u32> {
+        let posted = qp.receives_posted() as u32;
+        if used.is_none() && posted >= needed {
+            return Ok(posted);
+        }
         let mut spare = self.spare.lock();
         if let Some(buffer) = used {
             // What does not fit could never be posted.
             let _ = spare.push_within_capacity(buffer);
         }
-
-        let posted = qp.receives_posted() as u32;
-        let wanted = receives_to_post(posted, needed, self.batch) as usize;
-        if wanted == 0 {
+        if posted >= needed {
             return Ok(posted);
         }
+
+        // Another thread may have posted while we waited for the lock.
+        let posted = qp.receives_posted() as u32;
+        let wanted = receives_to_post(posted, needed, self.batch) as usize;
         while spare.len() < wanted {
             let buffer = RecvBuffer::new(qp.domain(), self.buffer_len);
             if !buffer.is_ok_and(|buffer| spare.push_within_capacity(buffer).is_ok()) {

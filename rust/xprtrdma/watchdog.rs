@@ -5,6 +5,7 @@
 
 use crate::{
     cause::Cause,
+    frwr,
     multipath::scout::Scout,
     proto::watch::{Second, Watch},
     settings, trace,
@@ -49,6 +50,11 @@ impl Job for Watchdog {
     fn run(&self) -> Option<Msecs> {
         let xprt = &*self.xprt;
         let qp = xprt.queues()?;
+        if qp.health.has_ended() {
+            // The close may be waiting for a task that waits for a stalled fence.
+            frwr::give_up(&qp, Cause::CannotFence);
+            return Some(PERIOD);
+        }
         let second = Second {
             heard: qp.heard.xchg(false, Relaxed),
             waiting: xprt.has_calls_in_flight(),

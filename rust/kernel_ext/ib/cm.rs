@@ -145,6 +145,7 @@ impl CmId {
         Ok(Self { raw, events })
     }
 
+    #[inline]
     pub(super) fn as_raw(&self) -> *mut bindings::rdma_cm_id {
         self.raw.as_ptr()
     }

@@ -46,11 +46,13 @@ impl Mapped {
         })
     }
 
+    #[inline]
     pub(super) fn is_in(&self, domain: &Arc<Domain>) -> bool {
         Arc::ptr_eq(&self.domain, domain)
     }
 
     /// Gives the first `touched` bytes back to the device, and describes the first `len`.
+    #[inline]
     fn hand_over(&mut self, touched: usize, len: usize) -> bindings::ib_sge {
         let device = self.domain.device().as_raw();
         let touched = touched.min(self.buffer.len());
@@ -99,6 +101,7 @@ impl SendBuffer {
         unsafe { slice::from_raw_parts_mut(self.0.buffer.as_ptr(), self.capacity()) }
     }
 
+    #[inline]
     pub(super) fn hand_over(&mut self, len: usize) -> bindings::ib_sge {
         self.0.hand_over(len, len)
     }
@@ -131,12 +134,14 @@ impl RecvBuffer {
         unsafe { slice::from_raw_parts(self.mapped.buffer.as_ptr(), self.received) }
     }
 
+    #[inline]
     pub(super) fn hand_over(&mut self) -> bindings::ib_sge {
         let touched = core::mem::take(&mut self.received);
         self.mapped.hand_over(touched, usize::MAX)
     }
 
     /// Takes a message of `len` bytes over from the device.
+    #[inline]
     pub(super) fn take_back(&mut self, len: usize) {
         let mapped = &self.mapped;
         self.received = len.min(mapped.buffer.len());

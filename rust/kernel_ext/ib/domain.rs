@@ -15,11 +15,13 @@ impl Device {
     /// # Safety
     ///
     /// The address of `id` must be resolved.
+    #[inline]
     pub(super) unsafe fn of(id: &CmId) -> &Self {
         // SAFETY: Resolving bound `id` to a device, which it keeps until it is destroyed.
         unsafe { &*(*id.as_raw()).device.cast() }
     }
 
+    #[inline]
     pub(super) fn as_raw(&self) -> *mut bindings::ib_device {
         self.0.get()
     }
@@ -98,11 +100,13 @@ impl Domain {
         Ok(Self { pd, id })
     }
 
+    #[inline]
     pub(super) fn as_raw(&self) -> *mut bindings::ib_pd {
         self.pd.as_ptr()
     }
 
     /// The device that the domain is on.
+    #[inline]
     pub fn device(&self) -> &Device {
         // SAFETY: `id` is resolved by the invariants.
         unsafe { Device::of(&self.id) }
@@ -114,6 +118,7 @@ impl Domain {
         unsafe { net::read_address(&raw const (*self.id.as_raw()).route.addr.src_addr) }
     }
 
+    #[inline]
     pub(super) fn local_key(&self) -> u32 {
         // SAFETY: `pd` is valid, and the field does not change.
         unsafe { (*self.as_raw()).local_dma_lkey }

@@ -5,18 +5,14 @@
 use super::{
     cm::{CmId, ConnectError, Observer, PrivateData, Stage},
     domain::{Device, Domain},
+    poller::{CompletionQueue, Poller},
 };
 use crate::{
     bindings,
     net::{raw_address, Namespace},
 };
-use core::{net::SocketAddr, ptr, ptr::NonNull};
-use kernel::{
-    error::{from_err_ptr, to_result},
-    prelude::*,
-    sync::Arc,
-    time::Msecs,
-};
+use core::{net::SocketAddr, ptr};
+use kernel::{error::to_result, prelude::*, sync::Arc, time::Msecs};
 
 /// Lets `rdma_cm` report its own time-out, which has the better reason, before we give up on it.
 const GRACE: Msecs = 1000;
@@ -48,11 +44,13 @@ pub struct LinkConfig<'a> {
     pub send_depth: u32,
     /// Work requests in the Receive Queue, not counting its drain.
     pub recv_depth: u32,
+    /// What handles the completions.
+    pub poller: &'a Arc<Poller>,
     /// How often the device resends an unacknowledged packet, up to 7.
     pub retries: u8,
     /// Data for the peer's connection manager.
     pub private_data: &'a [u8],
-    /// How long the peer has to answer.
+    /// How long the peer has to answer. On siw, TCP's handshake comes first, in its own time.
     pub timeout: Msecs,
     /// Gives the peer all of memory instead of regions, and with it every safety guarantee.
     #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
@@ -100,7 +98,10 @@ impl Route {
 
         // SAFETY: `id` is valid, and its address is resolved.
         let status = unsafe { bindings::rdma_resolve_route(id.as_raw(), timeout as usize) };
-        to_result(status).map_err(|_| ConnectError::Route)?;
+        to_result(status).map_err(|error| match error {
+            ENOMEM => ConnectError::Local(error),
+            _ => ConnectError::Route,
+        })?;
         id.wait_for(Stage::RouteResolved, patience, ConnectError::Route)?;
         Ok(Self(id))
     }
@@ -144,20 +145,6 @@ impl Route {
     }
 }
 
-/// A completion queue that is polled from a work item, one completion after another.
-///
-/// # Invariants
-///
-/// The pointer is valid, and the value is dropped after its queue pair and before its domain.
-struct CompletionQueue(NonNull<bindings::ib_cq>);
-
-impl Drop for CompletionQueue {
-    fn drop(&mut self) {
-        // SAFETY: The queue is valid and unused. The call waits for a running completion handler.
-        unsafe { bindings::ib_free_cq(self.0.as_ptr()) };
-    }
-}
-
 /// An established connection on which nothing has been posted.
 ///
 /// Once it is dropped, the device is done with all work, and no completion handler is running.
@@ -183,10 +170,9 @@ impl Link {
         let receives = config.recv_depth.checked_add(1).ok_or(EINVAL)?;
         let entries = c_int::try_from(sends.checked_add(receives).ok_or(EINVAL)?)?;
 
-        let (device, poll) = (domain.device().as_raw(), bindings::IB_POLL_WORKQUEUE);
-        // SAFETY: `device` is valid.
-        let cq = unsafe { bindings::ib_alloc_cq_any(device, ptr::null_mut(), entries, poll) };
-        let completions = CompletionQueue(NonNull::new(from_err_ptr(cq)?).ok_or(ENOMEM)?);
+        // SAFETY: Here and in a `Link`, it is dropped after the queue pair and before `domain`.
+        let completions = unsafe { CompletionQueue::new(domain.device(), entries, config.poller) }?;
+        let cq = completions.as_raw();
 
         // SAFETY: The attributes are integers and optional pointers, for which zero is valid.
         let mut attributes: bindings::ib_qp_init_attr = unsafe { core::mem::zeroed() };

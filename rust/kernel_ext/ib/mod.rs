@@ -16,6 +16,7 @@ mod dma;
 mod domain;
 mod link;
 mod mr;
+mod poller;
 mod qp;
 
 pub use census::{census, Census};
@@ -25,4 +26,5 @@ pub use dma::{RecvBuffer, SendBuffer};
 pub use domain::{Device, Domain};
 pub use link::{Link, LinkConfig, Route, RouteConfig};
 pub use mr::{FreeRegions, MappedRegions, RemoteSegment};
+pub use poller::Poller;
 pub use qp::{Endpoint, PostError, QueuePair, SendWork};

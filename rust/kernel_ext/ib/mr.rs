@@ -22,7 +22,11 @@ use crate::{
     buffer::Buffer,
     loan::{Access, Loan, Span},
 };
-use core::{ptr, ptr::NonNull};
+use core::{
+    mem::{self, ManuallyDrop},
+    ptr,
+    ptr::NonNull,
+};
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
 /// The regions of one Send lie this far apart, so that a capture tells them apart by address too.
@@ -55,19 +59,25 @@ impl Mapping {
     }
 }
 
+/// Only a [`List`] follows and frees these. Without drop code of their own, they are cheap to move.
+type Link = ManuallyDrop<Option<KBox<Region>>>;
+
 /// # Invariants
 ///
 /// - `table` is an initialised scatterlist of `capacity` entries, and at least one.
 /// - `mr` is valid, in `domain` and of that capacity. It is `None` in a domain with a global key.
 /// - With a `mapping`, that many entries of `table` are mapped and covered by its loan.
 struct Region {
-    next: Option<KBox<Region>>,
+    next: Link,
     mr: Option<NonNull<bindings::ib_mr>>,
     table: Buffer,
     capacity: usize,
     mapping: Option<Mapping>,
     /// Whether the key is valid, or will be once the posted work has run.
     registered: bool,
+    /// Whether the device has seen the key. Only then is it changed, so that it cannot come round to
+    /// the one that the device still has.
+    key_used: bool,
     /// Room for building a chain of work requests.
     work: bindings::ib_reg_wr,
     domain: Arc<Domain>,
@@ -85,14 +95,15 @@ impl Region {
         unsafe { bindings::sg_init_table(table.as_ptr().cast(), pages.max(1)) };
 
         let region = Self {
-            next: None,
+            next: Link::default(),
             mr: None,
             table,
             capacity,
             mapping: None,
             registered: false,
+            key_used: true,
             // SAFETY: A work request is integers and pointers, for which zero is valid.
-            work: unsafe { core::mem::zeroed() },
+            work: unsafe { mem::zeroed() },
             domain: domain.clone(),
         };
         let mut region = KBox::new(region, GFP_KERNEL | __GFP_NOWARN)?;
@@ -110,16 +121,19 @@ impl Region {
         Ok(region)
     }
 
+    #[inline]
     fn entry(&self, index: usize) -> *mut bindings::scatterlist {
         let table = self.table.as_ptr().cast::<bindings::scatterlist>();
         table.wrapping_add(index)
     }
 
+    #[inline]
     fn key(&self) -> Option<u32> {
         // SAFETY: `mr` is valid, and only `map` changes its key.
         self.mr.map(|mr| unsafe { (*mr.as_ptr()).rkey })
     }
 
+    #[inline]
     fn answers_to(&self, key: u32) -> bool {
         self.registered && self.key() == Some(key)
     }
@@ -183,7 +197,9 @@ impl Region {
         // keeps its offset in the page, which is all that the device needs of it.
         unsafe {
             (*mr).iova = base | ((*mr).iova % PAGE_SIZE as u64);
-            bindings::ib_update_fast_reg_key(mr, ((*mr).rkey as u8).wrapping_add(1));
+            if mem::take(&mut self.key_used) {
+                bindings::ib_update_fast_reg_key(mr, ((*mr).rkey as u8).wrapping_add(1));
+            }
         }
         Ok(())
     }
@@ -243,22 +259,29 @@ impl Drop for Region {
 /// A stack of regions. Dropping one that is not empty sleeps.
 #[derive(Default)]
 struct List {
-    top: Option<KBox<Region>>,
+    top: Link,
     len: u32,
 }
 
 impl List {
+    #[inline]
     fn push(&mut self, mut region: KBox<Region>) -> &mut Region {
-        region.next = self.top.take();
+        region.next = mem::take(&mut self.top);
         self.len += 1;
-        self.top.insert(region)
+        self.top.get_or_insert(region)
     }
 
+    #[inline]
     fn pop(&mut self) -> Option<KBox<Region>> {
         let mut region = self.top.take()?;
-        self.top = region.next.take();
+        self.top = mem::take(&mut region.next);
         self.len -= 1;
         Some(region)
+    }
+
+    #[cold]
+    fn destroy(&mut self) {
+        while self.pop().is_some() {}
     }
 
     fn for_each(&mut self, mut each: impl FnMut(&mut Region)) {
@@ -271,9 +294,11 @@ impl List {
 }
 
 impl Drop for List {
+    #[inline]
     fn drop(&mut self) {
-        // One at a time: the derived drop would recurse as deep as the list is long.
-        while self.pop().is_some() {}
+        if self.top.is_some() {
+            self.destroy();
+        }
     }
 }
 
@@ -296,6 +321,7 @@ impl FreeRegions {
     }
 
     /// Takes out the region that was added last.
+    #[inline]
     pub fn take_one(&mut self) -> Option<Self> {
         let mut list = List::default();
         list.push(self.0.pop()?);
@@ -303,6 +329,7 @@ impl FreeRegions {
     }
 
     /// Adds all of `other`.
+    #[inline]
     pub fn append(&mut self, mut other: Self) {
         while let Some(region) = other.0.pop() {
             self.0.push(region);
@@ -344,11 +371,13 @@ impl MappedRegions {
     }
 
     /// Ends the mappings and gives the memory back to its owner.
+    #[inline]
     pub fn unmap(mut self) -> FreeRegions {
         self.0.for_each(Region::unmap);
         FreeRegions(self.0)
     }
 
+    #[inline]
     pub(super) fn are_in(&mut self, domain: &Arc<Domain>) -> bool {
         let mut all = true;
         self.0
@@ -362,6 +391,7 @@ impl MappedRegions {
 pub(super) struct PostedRegions(List);
 
 impl PostedRegions {
+    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.len == 0
     }
@@ -369,6 +399,7 @@ impl PostedRegions {
     /// Takes over `mapped`, and returns a chain of its registrations that ends with `last`.
     ///
     /// `self` must be empty. The chain is valid until `self` is next used.
+    #[inline]
     pub(super) fn register(
         &mut self,
         mapped: MappedRegions,
@@ -387,6 +418,7 @@ impl PostedRegions {
                 Access::Write => bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE,
             };
             region.registered = true;
+            region.key_used = true;
             region.work = bindings::ib_reg_wr {
                 wr: work_request(bindings::IB_WR_REG_MR, cqe, false, first),
                 mr: mr.as_ptr(),
@@ -406,6 +438,7 @@ impl PostedRegions {
     }
 
     /// Notes that the peer has invalidated `key`, and says whether it was one of these.
+    #[inline]
     pub(super) fn invalidated(&mut self, key: u32) -> bool {
         let mut found = false;
         self.0.for_each(|region| {
@@ -421,6 +454,7 @@ impl PostedRegions {
     /// signalled and completes to `last_cqe`.
     ///
     /// The chain is valid until `self` is next used, other than by moving it.
+    #[inline]
     pub(super) fn invalidations(
         &mut self,
         cqe: *mut bindings::ib_cqe,
@@ -444,6 +478,7 @@ impl PostedRegions {
     /// # Safety
     ///
     /// The device must have confirmed that every key is invalid.
+    #[inline]
     pub(super) unsafe fn release(mut self) -> FreeRegions {
         self.0.for_each(|region| region.registered = false);
         MappedRegions(self.0).unmap()
@@ -451,6 +486,7 @@ impl PostedRegions {
 }
 
 /// A work request without data.
+#[inline]
 pub(super) fn work_request(
     opcode: bindings::ib_wr_opcode,
     cqe: *mut bindings::ib_cqe,
@@ -458,7 +494,7 @@ pub(super) fn work_request(
     next: *mut bindings::ib_send_wr,
 ) -> bindings::ib_send_wr {
     // SAFETY: A work request is integers and pointers, for which zero is valid.
-    let mut work: bindings::ib_send_wr = unsafe { core::mem::zeroed() };
+    let mut work: bindings::ib_send_wr = unsafe { mem::zeroed() };
     work.next = next;
     work.__bindgen_anon_1.wr_cqe = cqe;
     work.opcode = opcode;

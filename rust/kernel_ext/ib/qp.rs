@@ -272,6 +272,11 @@ impl<H: Handler> QueuePair<H> {
         fences.find_map(|(_, context)| take(context))
     }
 
+    /// Whether any fence is unfinished.
+    pub fn is_fencing(&self) -> bool {
+        self.send.lock().fences.len() != 0
+    }
+
     /// The number of Receives that are posted.
     pub fn receives_posted(&self) -> usize {
         self.recv.lock().buffers.len()

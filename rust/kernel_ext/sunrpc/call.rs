@@ -36,6 +36,7 @@ impl<'a> Message<'a> {
     /// # Safety
     ///
     /// `buf` must be valid, and its memory must meet the contract of [`Span::new`].
+    #[inline]
     pub(super) unsafe fn new(
         buf: *const bindings::xdr_buf,
         access: Access,
@@ -79,6 +80,7 @@ impl Procedure<'_> {
     /// # Safety
     ///
     /// `task` must be a valid task that makes a call, and stay so while the result is used.
+    #[inline]
     pub(super) unsafe fn of(task: *const bindings::rpc_task) -> Self {
         // SAFETY: Such a task has a client and a procedure, whose name is null or a C string.
         unsafe {

@@ -115,6 +115,6 @@ unsafe extern "C" fn setup<T: Transport>(
     let Some(shared) = class.with_shared(|shared| shared.clone()) else {
         return EIO.to_ptr();
     };
-    // SAFETY: The contract is the same, and the class has been filled in since it has `shared`.
+    // SAFETY: The contract is the same, and SUNRPC calls this only once the class is registered.
     unsafe { Xprt::<T>::create(&*arguments, class, &shared) }.unwrap_or_else(Error::to_ptr)
 }

@@ -123,7 +123,7 @@ pub trait Transport: Sized + Send + Sync + 'static {
     /// The task of `slot` wants its memory back, and will sleep until its loans are.
     fn recall(xprt: &Xprt<Self>, slot: usize);
 
-    /// A call has had no reply in time.
+    /// A call has had no reply in time, or has not got its memory back. The connection must end.
     fn timed_out(xprt: &Xprt<Self>);
 
     /// Fault injection asks for the connection to be dropped.

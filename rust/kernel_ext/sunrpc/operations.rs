@@ -25,8 +25,10 @@ use kernel::{
     prelude::*,
     seq_file::SeqFile,
     sync::atomic::{Atomic, Relaxed},
-    time::msecs_to_jiffies,
+    time::{msecs_to_jiffies, Msecs},
 };
+
+const RECALL_TIMEOUT: Msecs = 10_000;
 
 pub(super) struct Operations<T>(PhantomData<T>);
 
@@ -78,7 +80,8 @@ impl<T: Transport> Operations<T> {
     fn recall(xprt: &Xprt<T>, slot: &Slot) {
         if slot.lender.is_owed() {
             T::recall(xprt, slot.index);
-            slot.lender.wait();
+            // A peer that stops reading can stall the queue, and this task has no timer any more.
+            slot.lender.wait_with(RECALL_TIMEOUT, || T::timed_out(xprt));
         }
     }
 

@@ -97,9 +97,14 @@ impl<T: Transport> Claim<T> {
         });
     }
 
+    /// Whether some of the call's memory is on loan.
+    pub fn has_loans(&self) -> bool {
+        self.raw_slot().lender.is_owed()
+    }
+
     /// The right to complete the call, unless some of its memory is still on loan.
     pub fn into_answer(self) -> Option<Answer<T>> {
-        (!self.raw_slot().lender.is_owed()).then_some(Answer(self))
+        (!self.has_loans()).then_some(Answer(self))
     }
 }
 

@@ -62,21 +62,25 @@ impl Slot {
     /// # Safety
     ///
     /// `rqst` must be the request of a slot that lives for `'a`.
+    #[inline]
     pub(super) unsafe fn from_raw<'a>(rqst: *mut bindings::rpc_rqst) -> &'a Self {
         // SAFETY: The request is the first field of the slot.
         unsafe { &*rqst.cast() }
     }
 
+    #[inline]
     pub(super) fn as_raw(&self) -> *mut bindings::rpc_rqst {
         self.rqst.get()
     }
 
     /// Moves from `from` to `to`, if nobody else has moved first.
+    #[inline]
     pub(super) fn advance(&self, from: Phase, to: Phase) -> bool {
         self.phase.cmpxchg(from as u32, to as u32, Full).is_ok()
     }
 
     /// Ends the caller's turn with the slot.
+    #[inline]
     pub(super) fn enter(&self, phase: Phase) {
         self.phase.store(phase as u32, Release);
     }

@@ -54,6 +54,7 @@ impl Stock {
     }
 
     /// Takes buffers of at least `call` and `reply` bytes.
+    #[inline]
     pub(super) fn take(&self, call: usize, reply: usize, gfp: bindings::gfp_t) -> Result<Pair> {
         let spare = self.spare.lock().pop();
         let mut pair = spare.map_or_else(|| Pair::new(self.least_len, gfp), Ok)?;
@@ -67,6 +68,7 @@ impl Stock {
         }
     }
 
+    #[inline]
     fn grow(&self, buffer: &mut Buffer, len: usize, gfp: bindings::gfp_t) -> Result {
         if buffer.len() < len {
             *buffer = Buffer::new(len.checked_next_power_of_two().ok_or(ENOMEM)?, gfp)?;
@@ -76,6 +78,7 @@ impl Stock {
     }
 
     /// This does not sleep.
+    #[inline]
     pub(super) fn put(&self, pair: Pair) {
         // There is room for a pair from every slot.
         let _ = self.spare.lock().push_within_capacity(pair);

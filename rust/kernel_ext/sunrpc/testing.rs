@@ -18,8 +18,8 @@ impl<T: Transport> Detached<T> {
     /// Has the registered class of `T` make a transport to `server`.
     pub fn new(server: SocketAddr) -> Result<Self> {
         let mut address = raw_address(server);
-        // SAFETY: Zero is valid for the arguments that are left out. The caller runs in the class's
-        // module, which is therefore loaded. Nobody else knows of the new transport.
+        // SAFETY: Zero is valid for the arguments that are left out. This crate is linked into the
+        // class's module, which is therefore loaded. Nobody else knows of the new transport.
         unsafe {
             let mut arguments: bindings::xprt_create = core::mem::zeroed();
             arguments.net = &raw mut bindings::init_net;

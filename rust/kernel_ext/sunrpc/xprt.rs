@@ -353,7 +353,8 @@ impl<T: Transport> Deref for Locked<'_, T> {
 impl<T: Transport> Locked<'_, T> {
     /// The server. rpcbind can change its port, and sysfs its address.
     pub fn server(&self) -> Result<SocketAddr> {
-        // SAFETY: The field is large enough for any family. sysfs writes it under the lock we hold.
+        // SAFETY: The field is large enough for any family. sysfs writes it under the lock we hold,
+        // and a port lookup writes only the port, while no task connects.
         unsafe { read_address(&raw const (*self.as_raw()).addr) }
     }
 

@@ -13,12 +13,12 @@ use kernel::{
         SpinLock,
     },
 };
-use kernel_ext::sunrpc::{Locked, Xprt};
+use kernel_ext::sunrpc::{Call, Locked, Xprt};
 
 #[pin_data]
 pub(crate) struct Departure {
     wanted: AtomicFlag,
-    /// Keeps a task from starting to wait just after the departure was called off.
+    /// Keeps a call from starting just as the connection ends, or waiting just as it does not.
     #[pin]
     gate: SpinLock<()>,
 }
@@ -40,22 +40,27 @@ impl Departure {
         self.finish_if_drained(xprt);
     }
 
-    /// Fails with "try again" if a call that has no credit yet must wait for the next connection.
-    pub(crate) fn admit(&self, xprt: &Locked<'_, RdmaTransport>, qp: &Queues) -> Result {
+    /// Gives `call` a credit, or fails with "try again".
+    pub(crate) fn admit(
+        &self,
+        xprt: &Locked<'_, RdmaTransport>,
+        qp: &Queues,
+        call: &Call<'_, RdmaTransport>,
+    ) -> Result {
         // Another transport has found the path dead while this one was idle.
         let is_doomed = qp.course.path.as_ref().is_some_and(|path| path.is_down());
         if is_doomed && !xprt.has_calls_in_flight() && xprt.steering.reconsider(&qp.course) {
             qp.health.fail(Cause::Moved);
-            return Err(ENOTCONN);
         }
 
-        if !self.wanted.load(Relaxed) {
-            return Ok(());
-        }
         let gate = self.gate.lock();
-        if self.wanted.load(Relaxed) {
-            xprt.wait_for_room();
+        if qp.health.has_ended() {
+            return Err(ENOTCONN);
         }
+        if !self.wanted.load(Relaxed) {
+            return call.take_credit().then_some(()).ok_or(EBADSLT);
+        }
+        xprt.wait_for_room();
         drop(gate);
         self.finish_if_drained(xprt);
         Err(EAGAIN)
@@ -63,8 +68,15 @@ impl Departure {
 
     /// This does not sleep.
     pub(crate) fn finish_if_drained(&self, xprt: &Xprt<RdmaTransport>) {
-        if self.wanted.load(Relaxed) && !xprt.has_calls_in_flight() {
-            xprt.fail_connection(Cause::Moved);
+        if !self.wanted.load(Relaxed) {
+            return;
         }
+        let _gate = self.gate.lock();
+        xprt.with_queues(|qp| {
+            // A reply that changes the window returns its credit before its fence is done.
+            if self.wanted.load(Relaxed) && !xprt.has_calls_in_flight() && !qp.is_fencing() {
+                qp.health.fail(Cause::Moved);
+            }
+        });
     }
 }

@@ -38,6 +38,7 @@ impl Scout {
         route.connect(&LinkConfig {
             send_depth: 0,
             recv_depth: 0,
+            poller: &self.0.poller,
             retries: dial::PACKET_RETRIES,
             private_data: &private_data::encode(settings::thresholds(), false),
             timeout: Patience::of(course).accept,

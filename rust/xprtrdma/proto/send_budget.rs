@@ -19,6 +19,8 @@ struct Usage {
 #[cfg_attr(test, derive(Clone, Hash))]
 pub(crate) struct SendBudget {
     limits: Limits,
+    /// Any call has room while less than this is used.
+    ceiling: Usage,
     /// Unswept Sends with their registrations, and the invalidations that they may yet need.
     used: Usage,
     /// What was posted after the last signalled Send.
@@ -50,6 +52,10 @@ impl SendBudget {
     pub(crate) fn new(limits: Limits) -> Self {
         Self {
             limits,
+            ceiling: Usage {
+                sends: limits.send_ring(),
+                work: limits.send_depth() - limits.work_of_largest_call() + 1,
+            },
             used: Usage::default(),
             unsignalled: Usage::default(),
             stalled: false,
@@ -57,8 +63,7 @@ impl SendBudget {
     }
 
     fn fits_largest_call(&self, usage: Usage) -> bool {
-        usage.sends < self.limits.send_ring()
-            && usage.work + self.limits.work_of_largest_call() <= self.limits.send_depth()
+        usage.sends < self.ceiling.sends && usage.work < self.ceiling.work
     }
 
     /// Whether any call could be admitted now.
