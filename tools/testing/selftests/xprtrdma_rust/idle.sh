@@ -5,7 +5,6 @@
 # renews its lease, so it is never idle.
 # lab: --kernel stock
 # boot: own
-# timeout: 500
 source "$(dirname "$0")/lib.sh"
 
 has_no_connection() {
