@@ -43,9 +43,9 @@ impl<T: Transport> Xprt<T> {
         let xid = u32::from_ne_bytes(*xid.ok_or(EINVAL)?);
 
         // The service takes its reply buffer to be a page long, whatever it is told.
+        let lens = [PAGE_SIZE, call.len()];
         // SAFETY: The slot is ours, and SUNRPC has no buffers of it.
-        let [outgoing, incoming] =
-            unsafe { self.equip(slot, [PAGE_SIZE, call.len()], bindings::GFP_NOFS_BRIEF) }?;
+        let [outgoing, incoming] = unsafe { self.equip(slot, lens, bindings::GFP_NOFS_BRIEF) }?;
         slot.connection.store(self.connection(), Relaxed);
 
         // SAFETY: The slot is ours, and its buffers are as long as the lengths given here.
