@@ -18,7 +18,7 @@ unload_clients() {
 # load_client rust|c
 load_client() {
 	unload_clients
-	if [[ $1 == rust ]]; then insmod "$MODULE"; else modprobe rpcrdma; fi
+	if [[ $1 == rust ]]; then insmod "${MODULE:?}"; else modprobe rpcrdma; fi
 }
 
 # in_turn ROUND: prints the clients, in an order that alternates.

@@ -3,6 +3,8 @@
 #
 # Measures, in a lab with two links, how each client gets over a crash and a dead link, and what it
 # makes of both links. Prints a line of JSON for each sample.
+set -e
+# shellcheck source=scripts/bench.d/clients.sh
 source "$(dirname "$0")/clients.sh"
 LIB=/lab/src/tools/testing/selftests/xprtrdma_rust/lib
 for file in cases mounts data links outages paths xprts; do
@@ -53,6 +55,7 @@ crash() {
 
 dead_link() {
 	local job
+	allow_cut 0
 	mount_over_both_links
 	fio_result '[.read, .write | .clat_ns.max] | max / 1e6' --size=1M --bs=32k --iodepth=4 \
 		--rw=rw --runtime=$((OUTAGE + 10)) >"$SCRATCH/stall" &
@@ -80,8 +83,8 @@ two_links() {
 	nfs_unmount
 }
 
-set -e
 SCRATCH=$(mktemp -d)
+# shellcheck disable=SC2034 # for pause
 exec {NEVER}<> <(:)
 for ((round = 1; round <= ROUNDS; round++)); do
 	echo "bench: failover, round $round of $ROUNDS"

@@ -5,6 +5,7 @@
 # Mounts $SERVER:$EXPORT with each client in turn, and prints a line of JSON for each sample.
 # It needs LOAD, MODULE, ROUNDS and SCALE. With OWN_SERVER it also tunes the lab's server.
 set -euo pipefail
+# shellcheck source=scripts/bench.d/clients.sh
 source "$(dirname "$0")/clients.sh"
 
 PARTS=" $* " MNT=$(mktemp -d)

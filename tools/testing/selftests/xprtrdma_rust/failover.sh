@@ -19,6 +19,7 @@ await_spread() {
 
 link_loss() {
 	new_entry "$SERVER" "$PATH1" "$PATH2"
+	allow_cut 0
 	nfs_mount_several "$1" 4
 	start_verified_load "$DIR"
 	await_spread 2 2

@@ -47,6 +47,7 @@ spread() {
 
 dead_at_mount() {
 	new_entry "$SERVER" "$PATH2" "$PATH1"
+	allow_cut 1
 	cut_link 1
 	nfs_mount 4.1
 	verified_io
@@ -72,6 +73,7 @@ events() {
 	: >"$TRACING/trace"
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_path/enable" 1
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_failover/enable" 1
+	allow_cut 1
 	nfs_mount 3
 	verified_writes 70001
 	cut_link 1
@@ -139,6 +141,7 @@ with_tmpfiles() {
 
 add_case "an entry from tmpfiles.d" with_tmpfiles
 add_case "four transports over two paths" spread "$SERVER" rdma "$PATH1" "$PATH2"
+# shellcheck disable=SC2153 # the lab sets SERVER6
 add_case "four transports over two IPv6 paths" spread "[$SERVER6]" proto=rdma6 \
 	"2001:db8:1::2 $SERVER6" "2001:db8:2::2 2001:db8:2::1"
 add_case "a mount while the first path is dead" dead_at_mount

@@ -65,7 +65,7 @@ bond_failover() {
 	await_progress
 	clear_log
 	active=$(</sys/class/net/bond0/bonding/active_slave)
-	ip link set "$active" down
+	write_value /sys/class/net/bond0/bonding/active_slave "eth$((1 - ${active#eth}))"
 	wait_until 120 "a new connection" counter_exceeds connects 1
 	await_progress
 	stop_fio

@@ -9,14 +9,12 @@ CLIENT1=192.0.2.2 SERVER2=198.51.100.1 CLIENT2=198.51.100.2
 # Silently loses all that the server sends. Taking a link down would tell the device at once.
 mute_server() {
 	on_server "tc qdisc add dev eth0 root netem loss 100%"
-	MUTED=yes
-	defer unmute_server
+	defer on_server "tc qdisc del dev eth0 root"
 }
 
+# The qdisc stays: rxe would stop a queue pair that sent while it was being deleted.
 unmute_server() {
-	[[ $MUTED ]] || return 0
-	MUTED=
-	on_server "tc qdisc del dev eth0 root"
+	on_server "tc qdisc change dev eth0 root netem loss 0%"
 }
 
 # remove_device 0|1: returns once every user has let go of the device.

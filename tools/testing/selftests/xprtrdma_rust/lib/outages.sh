@@ -44,21 +44,25 @@ crash_server() {
 	on_server "rpc.nfsd 0 && nfsd_start"
 }
 
-declare -A CUT
+# in_both_guests COMMAND
+in_both_guests() {
+	on_server "$1"
+	$1
+}
+
+# allow_cut 0|1: prepares a link for cut_link, while it is idle. A packet that is sent while a qdisc
+# is being added or deleted is dropped, and rxe then stops its queue pair.
+allow_cut() {
+	in_both_guests "tc qdisc add dev eth$1 root netem limit 100000"
+	defer in_both_guests "tc qdisc del dev eth$1 root"
+}
 
 # cut_link 0|1: silently loses all packets in both directions.
 cut_link() {
-	local drop="tc qdisc add dev eth$1 root netem loss 100%"
-	on_server "$drop"
-	$drop
-	CUT[$1]=yes
 	defer mend_link "$1"
+	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss 100%"
 }
 
 mend_link() {
-	local mend="tc qdisc del dev eth$1 root"
-	[[ ${CUT[$1]} ]] || return 0
-	CUT[$1]=
-	$mend
-	on_server "$mend"
+	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss 0%"
 }
