@@ -29,7 +29,8 @@ link_loss() {
 	await_spread 0 4
 	expect_path "$PATH1" state = down
 	expect_path "$PATH1" failovers -eq 2
-	expect_logged "path $PATH1: down: retries exceeded" -eq 1
+	# The cause varies: rxe fails a retry at once if a registration is among what it repeats.
+	expect_logged "path $PATH1: down: " -eq 1
 
 	mend_link 0
 	await_spread 2 2
