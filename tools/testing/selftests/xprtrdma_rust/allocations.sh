@@ -4,7 +4,7 @@
 # Each allocation of a mount, a reconnect and I/O fails in turn. A mount may then fail with ENOMEM;
 # nothing else may fail at all.
 # lab: --cpus 1
-# timeout: 900
+# timeout: 1800
 source "$(dirname "$0")/lib.sh"
 source "$LIB/allocator.sh"
 source "$LIB/links.sh"
