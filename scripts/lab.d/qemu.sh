@@ -44,12 +44,18 @@ add_sockets() {
 	done
 }
 
+# A guest reads the host's time stamp counter, whose rate is half its BogoMIPS. If the guest measured
+# that itself on a busy host, its clock could run many times too fast.
+tsc_khz() {
+	awk '$1 == "bogomips" { printf "%d", $3 * 500; exit }' /proc/cpuinfo
+}
+
 # start_guest client|server KERNEL: starts QEMU in the background.
 start_guest() {
 	local role=$1 kernel=/lab/cache/$2 input
 	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
 	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${2%%-*}"
-	counts_instructions "$role" || append+=" mitigations=off norandmaps"
+	counts_instructions "$role" || append+=" mitigations=off norandmaps tsc_early_khz=$(tsc_khz)"
 
 	scripts/lab.d/initramfs "$kernel" "$RUN/guest/mount-root" >"/tmp/$role.cpio"
 	QEMU=(qemu-system-x86_64 -m 2048 -nodefaults -display none -no-reboot
