@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Usage: measure.sh cost|speed...
+# Usage: measure.sh cost|speed|probes...
 # Mounts $SERVER:$EXPORT with each client in turn, and prints a line of JSON for each sample.
 # It needs LOAD, MODULE, ROUNDS and SCALE. With OWN_SERVER it also tunes the lab's server.
 set -euo pipefail
@@ -114,6 +114,15 @@ deep_queues() {
 	tune_server max_requests 128
 }
 
+# probing SECONDS: the Rust client alone, with that setting.
+probing() {
+	load_client rust
+	tune_client rdma_probe_seconds "$1"
+	mount_as "probe=$1" rust 1 rdma,vers=4.2
+	run getattr:0:1:512 read:4096:1:512
+	unmount
+}
+
 tcp() {
 	mount_as default tcp 1 tcp,vers=4.2
 	run "${SMALL[@]}" "${LARGE[@]}"
@@ -133,6 +142,11 @@ fi
 
 for ((round = 1; round <= ROUNDS; round++)); do
 	echo "bench:${PARTS% }, round $round of $ROUNDS"
+	if [[ $PARTS == *probes* ]]; then
+		probing $((round % 2))
+		probing $((1 - round % 2))
+		continue
+	fi
 	for client in $(in_turn "$round"); do
 		defaults "$client"
 		large_thresholds "$client"

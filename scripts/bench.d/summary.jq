@@ -9,6 +9,7 @@ def summarize: { median: median, min: min, max: max, samples: . };
 # Instruction counts come from the part that counts them, and elapsed time from the one that does not.
 def figures_of_part: {
 	cost: ["cpu_ns", "switches", "work_requests", "mrs", "local_invalidations", "in_flight", "memory_kib"],
+	probes: ["cpu_ns"],
 	speed: ["completions", "per_second", "p50_us", "p99_us"],
 	failover: ["answer_ms", "stall_ms", "kib_per_second"],
 }[.];

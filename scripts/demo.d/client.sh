@@ -42,14 +42,15 @@ printf '%s\n' "192.0.2.2 $SERVER" "198.51.100.2 198.51.100.1" | show tee "$entry
 show umount /mnt
 show mount -o rdma,nconnect=2 "$SERVER:$EXPORT" /mnt
 
-printf '\n# A second copy starts. Once it is under way, link 1 silently drops everything.\n'
-dd if=/tmp/original of=/mnt/second oflag=direct bs=256k status=none &
-until [[ -s /mnt/second ]]; do sleep 0.1; done
-show tc qdisc add dev eth0 root netem loss 100%
-wait $!
+printf '\n# A second copy starts. Halfway through, link 1 silently drops everything.\n'
+{
+	head -c 16M
+	show tc qdisc add dev eth0 root netem loss 100% >&2
+	cat
+} </tmp/original | dd of=/mnt/second iflag=fullblock oflag=direct bs=256k status=none
 show cat /sys/kernel/debug/xprtrdma_rust/paths
 grep -q "path: 192.0.2.2 $SERVER state=down" /sys/kernel/debug/xprtrdma_rust/paths ||
-	give_up "the copy ended before the link was cut"
+	give_up "the dead link was not noticed"
 on_server "cmp $EXPORT/copy $EXPORT/second" || give_up "the second copy differs"
 show umount /mnt
 printf '\nThe second copy lost a link on the way, finished over the other one, and matches.\n'
