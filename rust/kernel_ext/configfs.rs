@@ -74,9 +74,9 @@ fn search(search: Search<'_>) -> c_int {
 unsafe extern "C" fn visit(search: *const c_void, file: *mut bindings::file, _: c_uint) -> c_int {
     let file = file.cast::<file>();
     let mut buffer = [0; PATH_LEN];
-    // SAFETY: Both are valid by the contract, and an open file keeps its dentry and inode. The path is an error
-    // or a C string within `buffer`. The flags and the position are integers, and the position
-    // belongs to the `write()` that the current task is in.
+    // SAFETY: Both are valid by the contract, and an open file keeps its dentry and inode. The path
+    // is an error or a C string within `buffer`. The flags and the position are aligned integers.
+    // Another thread may move the position meanwhile, but any value is one that `lseek()` could set.
     unsafe {
         let search = &*search.cast::<Search<'_>>();
         let flags = (&raw const (*file).f_flags).read_volatile();
