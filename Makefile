@@ -3,7 +3,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 FUZZ_SECONDS ?= 60
 
-.PHONY: modules clean demo check bench fuzz
+.PHONY: modules clean demo check bench fuzz soak
 
 modules clean:
 	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
@@ -16,6 +16,9 @@ check:
 
 bench:
 	scripts/bench
+
+soak:
+	scripts/soak
 
 fuzz: fuzz-header fuzz-private_data
 

@@ -1,30 +1,11 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Probes find a dead server long before the RPC timeout, and leave a slow or an idle one alone.
-# "make bench" measures how soon.
+# Probes leave a slow server and an idle mount alone. dead_server.sh shows what they are for.
 # lab: --kernel stock --cpus 1 --links 2
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
-source "$LIB/log.sh"
 source "$LIB/outages.sh"
-
-# Without a probe, the call would wait ten minutes.
-crash() {
-	need_rust probes
-	use_freezable_export
-	nfs_mount 3 rdma,timeo=6000
-	clear_log
-	start_stalled_call
-	crash_server
-	unmute_server
-	wait_until 60 "a new connection" counter_exceeds connects 1
-	wait "$STALLED_JOB"
-	expect "the mode that the call set" "$(on_server "stat -c %a $REMOTE/stalled")" = 600
-	expect_logged "server $SERVER:20049: connection lost: retries exceeded" -eq 1
-	verified_io
-	nfs_unmount reconnected
-}
 
 # expect_probes_in SECONDS OPERATOR COUNT
 expect_probes_in() {
@@ -72,7 +53,6 @@ idle() {
 	nfs_unmount
 }
 
-add_case "a server that crashed with a call outstanding" crash
 add_case "nfsd stalled for 45 s" stall
 add_case "an idle mount sends nothing" idle
 run_cases

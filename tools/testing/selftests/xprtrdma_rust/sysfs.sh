@@ -48,11 +48,11 @@ new_address() {
 # expect_share OPERATOR COMMAND...: how the third transport's replies to COMMAND compare with none.
 expect_share() {
 	local before
-	get_replies_by_transport
-	before=${REPLIES[2]}
+	get_by_transport receives
+	before=${COUNTS[2]}
 	"${@:2}"
-	get_replies_by_transport
-	expect "replies on the added transport" $((REPLIES[2] - before)) "$1" 0
+	get_by_transport receives
+	expect "replies on the added transport" $((COUNTS[2] - before)) "$1" 0
 }
 
 # calls_while_offline FOLDER: mountstats leaves out a transport for as long as it is offline.

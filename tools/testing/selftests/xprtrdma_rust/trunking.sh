@@ -11,9 +11,9 @@ source "$LIB/xprts.sh"
 expect_spread() {
 	local replies
 	spread_calls $(($1 * 6))
-	get_replies_by_transport
-	expect "transports" "${#REPLIES[@]}" -eq "$1"
-	for replies in "${REPLIES[@]}"; do
+	get_by_transport receives
+	expect "transports" "${#COUNTS[@]}" -eq "$1"
+	for replies in "${COUNTS[@]}"; do
 		expect "replies on one transport" "$replies" -ge 4
 	done
 }

@@ -19,7 +19,7 @@ choose_client
 # Positions on the "xprt:" line of mountstats.
 declare -A COUNTER=([connects]=3 [sends]=6 [receives]=7 [bad_xids]=8 [summed_in_flight]=9
 	[read_segments]=11 [write_segments]=12 [reply_segments]=13 [failed_marshals]=19
-	[bad_replies]=20 [long_calls]=21)
+	[bad_replies]=20 [long_calls]=21 [send_queue_waits]=26)
 # By mount point: its file in debugfs, and the replies that mounting took.
 declare -A TRANSPORT REPLIES_AT_START
 
@@ -174,13 +174,15 @@ expect_our_traffic() {
 # nfs_unmount [reconnected]: checks who carried the traffic and, unless told otherwise, that one
 # connection did. After the last mount, checks that the module holds nothing.
 nfs_unmount() {
-	local resource
 	expect_our_traffic
 	[[ ${1:-} == reconnected ]] || expect_counter connects -eq 1
 	umount --internal-only "$MNT"
 	unset "REPLIES_AT_START[$MNT]"
-	((${#REPLIES_AT_START[@]} == 0)) || return 0
+	((${#REPLIES_AT_START[@]})) || expect_nothing_left
+}
 
+expect_nothing_left() {
+	local resource
 	wait_until 30 "the last transport to go" nothing_is_left
 	TRANSPORT=()
 	if is_rust && [[ $KERNEL == debug ]]; then

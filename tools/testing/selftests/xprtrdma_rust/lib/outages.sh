@@ -27,6 +27,12 @@ thaw_export() {
 	on_server "fsfreeze --unfreeze $EXPORT"
 }
 
+# await_stalled_threads COUNT
+await_stalled_threads() {
+	on_server "until ((\$(ps -o stat= -C nfsd | grep -c D) >= $1)); do
+		((SECONDS < 120)) && sleep 0.1 || exit; done"
+}
+
 # Starts a call that the server's device acknowledges and nfsd does not answer. Sets STALLED_JOB.
 start_stalled_call() {
 	: >"$DIR/stalled"
@@ -34,7 +40,7 @@ start_stalled_call() {
 	chmod 600 "$DIR/stalled" &
 	# shellcheck disable=SC2034 # the caller waits for it
 	STALLED_JOB=$!
-	on_server "timeout 60 sh -c 'until ps -o stat= -C nfsd | grep -q D; do sleep 0.1; done'"
+	await_stalled_threads 1
 }
 
 # The server forgets its connections without a word. unmute_server brings it back.
@@ -57,12 +63,17 @@ allow_cut() {
 	defer in_both_guests "tc qdisc del dev eth$1 root"
 }
 
-# cut_link 0|1: silently loses all packets in both directions.
+# set_loss 0|1 PERCENT: silently loses that share of the packets in both directions.
+set_loss() {
+	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss $2%"
+}
+
+# cut_link 0|1
 cut_link() {
 	defer mend_link "$1"
-	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss 100%"
+	set_loss "$1" 100
 }
 
 mend_link() {
-	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss 0%"
+	set_loss "$1" 0
 }

@@ -24,13 +24,13 @@ xprt_info() {
 	echo "${BASH_REMATCH[1]}"
 }
 
-# Sets REPLIES to how many replies each transport of the mount has had.
-get_replies_by_transport() {
+# get_by_transport NAME: sets COUNTS to that counter of each transport of the mount.
+get_by_transport() {
 	local words ours=
-	REPLIES=()
+	COUNTS=()
 	while read -ra words; do
 		[[ ${words[0]:-} != device ]] || ours=${words[4]}
-		[[ $ours != "$MNT" || ${words[0]:-} != xprt: ]] || REPLIES+=("${words[8]}")
+		[[ $ours != "$MNT" || ${words[0]:-} != xprt: ]] || COUNTS+=("${words[${COUNTER[$1]} + 1]}")
 	done <<<"$(</proc/self/mountstats)"
 }
 
@@ -42,10 +42,14 @@ spread_calls() {
 # nfs_mount_several VERSION COUNT [OPTIONS [HOST]]: as nfs_mount, which on its own wants exactly one
 # new transport.
 nfs_mount_several() {
+	local older=("$DEBUGFS"/xprt-*)
 	# shellcheck disable=SC2034,SC2317 # nfs_mount calls it, and the other helpers use TRANSPORT
 	find_transport() {
-		local files=("$DEBUGFS"/xprt-*)
-		TRANSPORT["$MNT"]=${files[0]}
+		local file
+		for file in "$DEBUGFS"/xprt-*; do
+			[[ " ${older[*]} " == *" $file "* ]] || TRANSPORT["$MNT"]=${TRANSPORT[$MNT]:-$file}
+		done
+		[[ -v TRANSPORT[$MNT] ]]
 	}
 	nfs_mount "$1" "${3:-rdma},nconnect=$2" "${4:-}"
 }
