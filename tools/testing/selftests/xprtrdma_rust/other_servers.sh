@@ -114,9 +114,25 @@ changing_grants() {
 	scripted_unmount
 }
 
+# The room before a READ's payload is sized by the mount's first reply. If less comes, the decoder
+# must not take the rest of that room for data.
+short_heads() {
+	local size
+	scripted_mount
+	right_read 8192
+	for size in 601 8191 70001; do
+		tell "on 1 read no-attributes"
+		right_read "$size"
+	done
+	expect_counter READ -eq 4
+	expect_counter bad_replies -eq 0
+	scripted_unmount
+}
+
 add_case "no private data or invalidation and a grant of 1; then padding and inline replies" \
 	plain_server
 add_case "private data that is short, unknown or displaced" private_data
 add_case "thresholds grow and shrink across reconnects" changing_thresholds
 add_case "a grant jumps from 1 to 128 and shrinks to 2; replies come in reverse" changing_grants
+add_case "READ replies with a shorter head than expected" short_heads
 run_cases

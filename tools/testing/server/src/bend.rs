@@ -13,6 +13,8 @@ pub enum Bend {
     /// Sends only so many bytes.
     Cut(usize),
     Duplicate,
+    /// Leaves the file's attributes out of a READ reply, as NFSv3 allows.
+    NoAttributes,
     Tamper(Tamper),
     /// Sends so many useless frames ahead of the reply.
     Noise(Noise, u32),
@@ -76,6 +78,7 @@ impl Bend {
             ["hold", count] => Self::Hold(Some(count.parse().ok()?)),
             ["cut", len] => Self::Cut(len.parse().ok()?),
             ["duplicate"] => Self::Duplicate,
+            ["no-attributes"] => Self::NoAttributes,
             ["foreign-key"] => Self::ForeignKey,
             ["key-on", noise] => Self::NoiseWithKey(Noise::named(noise)?),
             ["scribble"] => Self::Scribble,

@@ -4,7 +4,7 @@
 
 use crate::{
     bend::Bend,
-    nfsd::{is_reply, Nfsd, Operation},
+    nfsd::{drop_attributes, is_reply, Nfsd, Operation},
     script::{script, Admission, Order},
     verbs::{Failure, Link, Request},
     wire::*,
@@ -254,6 +254,8 @@ impl Connection {
                 self.conclude(&exchange, &reply)?;
                 return self.link.send(&reply, None);
             }
+            Bend::NoAttributes => drop_attributes(&mut exchange.message)
+                .ok_or_else(|| mistake("the reply has no attributes"))?,
             Bend::Tamper(tamper) => {
                 tamper.change_message(&mut exchange.message);
                 let reply = tamper.encode(self.place(&exchange)?).ok_or_else(unfit)?;

@@ -53,6 +53,24 @@ pub fn is_reply(bytes: &[u8]) -> bool {
     Cursor { bytes, at: 4 }.next() == Some(RPC_REPLY)
 }
 
+/// What follows the status of a successful NFSv3 reply.
+fn results(bytes: &[u8]) -> Option<Cursor<'_>> {
+    let mut reply = Cursor { bytes, at: 8 };
+    let (denied, _flavor, verifier_len) = (reply.next()?, reply.next()?, reply.next()?);
+    reply.at += verifier_len.next_multiple_of(4) as usize;
+    ((denied, reply.next()?, reply.next()?) == (0, 0, 0)).then_some(reply)
+}
+
+/// Removes the optional attributes with which the results start, if they are there.
+pub fn drop_attributes(message: &mut Vec<u8>) -> Option<()> {
+    let mut reply = results(message)?;
+    let flag = reply.at;
+    reply.next().filter(|&present| present != 0)?;
+    let end = reply.at + ATTRIBUTES_LEN;
+    message.splice(flag..end, [0; 4]);
+    Some(())
+}
+
 /// The calls that a bend can wait for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -99,12 +117,7 @@ impl Operation {
             Self::Readlink => 0,
             _ => return None,
         };
-        let mut reply = Cursor { bytes, at: 8 };
-        let (denied, _flavor, verifier_len) = (reply.next()?, reply.next()?, reply.next()?);
-        reply.at += verifier_len.next_multiple_of(4) as usize;
-        if (denied, reply.next()?, reply.next()?) != (0, 0, 0) {
-            return None;
-        }
+        let mut reply = results(bytes)?;
         let has_attributes = reply.next()? != 0;
         reply.at += usize::from(has_attributes) * ATTRIBUTES_LEN + after_attributes;
         let len = reply.next()? as usize;
