@@ -51,6 +51,30 @@ disconnects() {
 	nfs_unmount reconnected
 }
 
+# Prints how many calls nfsd has refused for their credentials.
+refused_calls() {
+	on_server "awk '\$1 == \"rpc\" { print \$5 }' /proc/net/rpc/nfsd"
+}
+
+# The server forgets the context. So it refuses a call that offers a Write chunk, and that call is
+# then the first of the next context.
+read_in_new_context() {
+	local sum file refused
+	nfs_mount "$1" rdma,sec=krb5,actimeo=3600 server
+	sum=$(server_file file 70001)
+	exec {file}<"$DIR/file"
+	refused=$(refused_calls)
+	on_server "echo 1 >/proc/net/rpc/auth.rpcsec.context/flush"
+	dd iflag=direct bs=128k count=1 status=none <&"$file" >"$SCRATCH/read"
+	exec {file}<&-
+	expect "checksum of what was read" "$(cksum <"$SCRATCH/read")" = "$sum"
+	expect "refused calls" "$(refused_calls)" -gt "$refused"
+	expect_counter READ -eq 1
+	# It offered its chunk in both contexts.
+	expect_counter write_segments -ge 2
+	nfs_unmount
+}
+
 start_realm || fail "cannot set up the realm"
 trap stop_realm EXIT
 VERSIONS="4.1" for_versions krb5 flavour krb5
@@ -58,4 +82,5 @@ VERSIONS="4.0" for_versions krb5i flavour krb5i
 VERSIONS="3" for_versions krb5p flavour krb5p
 VERSIONS="4.2" for_versions "krb5p with physical addressing" physical
 VERSIONS="4.1" for_versions "krb5p across a disconnect" disconnects
+VERSIONS="3" for_versions "a new krb5 context starts with a READ" read_in_new_context
 run_cases

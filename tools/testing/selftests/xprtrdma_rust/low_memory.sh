@@ -68,7 +68,44 @@ no_receives() {
 	nfs_unmount reconnected
 }
 
+# get_vmstat NAME
+get_vmstat() {
+	[[ $(</proc/vmstat) =~ $'\n'"$1 "([0-9]+) ]]
+	REPLY=${BASH_REMATCH[1]}
+}
+
+reclaim_exceeds() {
+	get_vmstat pgsteal_kswapd
+	((REPLY > $1))
+}
+
+# The low watermark is a quarter above the minimum, and so above what is free: kswapd takes every
+# page it can. Dirty ones become clean only over a new connection.
+connect_during_reclaim() {
+	local disconnects=3 minimum=/proc/sys/vm/min_free_kbytes reserve stolen
+	set_value "$FAIL_SUNRPC/interval" 16
+	allow_disconnects
+	nfs_mount "$1" rdma,wsize=32768
+	head -c 2M /dev/urandom >"$SCRATCH/data"
+	reserve=$(<"$minimum")
+	get_vmstat pgsteal_kswapd
+	stolen=$REPLY
+
+	[[ $(</proc/meminfo) =~ MemFree:\ +([0-9]+) ]]
+	set_value "$minimum" $((BASH_REMATCH[1] * 85 / 100))
+	write_value "$FAIL_SUNRPC/times" "$disconnects"
+	dd if="$SCRATCH/data" of="$DIR/file" bs=64k conv=fsync status=none
+	wait_until 120 "kswapd to reclaim" reclaim_exceeds "$stolen"
+	write_value "$minimum" "$reserve"
+
+	expect_counter connects -gt 1
+	expect "checksum of what was written" "$(on_server "cksum <$REMOTE/file")" = \
+		"$(cksum <"$SCRATCH/data")"
+	nfs_unmount reconnected
+}
+
 read_symbols
 VERSIONS="4.2" for_versions "writeback while every allocation fails" nothing_to_allocate
 add_case "disconnects while no Receive can be allocated" no_receives
+VERSIONS="3" for_versions "writeback reconnects while memory is reclaimed" connect_during_reclaim
 run_cases
