@@ -47,6 +47,7 @@ TEST_PROGS += liveness.sh
 TEST_PROGS += configfs.sh
 TEST_PROGS += multipath.sh
 TEST_PROGS += failover.sh
+TEST_PROGS += collisions.sh
 TEST_PROGS += dead_server.sh
 TEST_PROGS += soak.sh
 TEST_PROGS += low_memory.sh
