@@ -7,6 +7,11 @@ rustflags-$(CONFIG_XPRTRDMA_RUST_PHYSICAL) += --cfg CONFIG_XPRTRDMA_RUST_PHYSICA
 rustflags-$(CONFIG_XPRTRDMA_RUST_KUNIT_TEST) += --cfg CONFIG_XPRTRDMA_RUST_KUNIT_TEST
 endif
 
+# For rust/kernel_ext/compat.rs.
+ifeq ($(VERSION).$(PATCHLEVEL),7.2)
+rustflags-y += --cfg LINUX_7_2
+endif
+
 obj-$(CONFIG_XPRTRDMA_RUST) += xprtrdma_rust.o
 xprtrdma_rust-y := rust/helpers/helpers.o rust/helpers/events.o
 xprtrdma_rust-y += rust/bindings/lib.o rust/kernel_ext/lib.o rust/xprtrdma/lib.o
@@ -46,3 +51,17 @@ $(generated): $(src)/rust/bindings/bindings.h $(src)/rust/bindings/parameters FO
 	$(call if_changed_dep,ext_bindgen)
 
 clean-files += rust/*.rmeta
+
+ifdef EXT_RUSTDOC
+quiet_cmd_ext_rustdoc = RUSTDOC $(obj)/rustdoc/kernel_ext/index.html
+      cmd_ext_rustdoc = \
+	OBJTREE=$(abspath $(objtree)) $(RUSTDOC) $(filter-out --remap-path-%,$(rust_flags)) \
+		-Zunstable-options -Zcrate-attr=no_std -Zcrate-attr='feature($(rust_allowed_features))' \
+		--sysroot=/dev/null -L $(objtree)/rust --extern kernel --extern pin_init \
+		$(call uses,ext_bindings) --crate-name kernel_ext -Dwarnings --output $@ \
+		$(src)/rust/kernel_ext/lib.rs
+
+always-y += rustdoc
+$(obj)/rustdoc: $(obj)/rust/bindings/lib.o FORCE
+	$(call cmd,ext_rustdoc)
+endif

@@ -5,7 +5,7 @@
 //! A value of several lines needs that, because bash's `echo` and `printf` make one `write()` for
 //! each line. So this looks for the file among those that the writing task has open.
 
-use crate::bindings;
+use crate::{bindings, compat::CONFIGFS_MAGIC};
 use kernel::{
     bindings::{file, O_ACCMODE, O_APPEND, O_RDONLY},
     error::from_err_ptr,
@@ -81,7 +81,7 @@ unsafe extern "C" fn visit(search: *const c_void, file: *mut bindings::file, _: 
         let search = &*search.cast::<Search<'_>>();
         let flags = (&raw const (*file).f_flags).read_volatile();
         let magic = (*(*(*file).f_inode).i_sb).s_magic;
-        if flags & O_ACCMODE == O_RDONLY || magic != bindings::CONFIGFS_MAGIC as c_ulong {
+        if flags & O_ACCMODE == O_RDONLY || magic != CONFIGFS_MAGIC {
             return 0;
         }
         let path = bindings::file_path_in_fs(file.cast(), buffer.as_mut_ptr(), PATH_LEN as c_int);

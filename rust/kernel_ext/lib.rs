@@ -9,6 +9,7 @@
 pub use ext_bindings as bindings;
 
 mod buffer;
+pub mod compat;
 pub mod configfs;
 pub mod ib;
 pub mod loan;

@@ -2,7 +2,7 @@
 
 //! Network namespaces and socket addresses.
 
-use crate::bindings;
+use crate::{bindings, compat::EAFNOSUPPORT};
 use core::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use kernel::{prelude::*, types::Opaque};
 

@@ -16,7 +16,10 @@ use crate::{
     transport::RdmaTransport,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::atomic::Relaxed};
-use kernel_ext::sunrpc::{CallbackReply, Locked};
+use kernel_ext::{
+    compat::ENOBUFS,
+    sunrpc::{CallbackReply, Locked},
+};
 
 /// The longest callback or reply. Between connections, it is what any connection can carry.
 pub(crate) fn max_len(thresholds: Option<Thresholds>) -> usize {

@@ -4,7 +4,10 @@
 
 use core::fmt;
 use kernel::prelude::*;
-use kernel_ext::ib::{ConnectError, Loss, Rejection, Status};
+use kernel_ext::{
+    compat::{EADDRNOTAVAIL, ECONNREFUSED, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
+    ib::{ConnectError, Loss, Rejection, Status},
+};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {

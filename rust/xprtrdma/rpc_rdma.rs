@@ -21,6 +21,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use kernel_ext::{
+    compat::{ENOBUFS, ENOTCONN},
     ib::{Invalidation, RecvBuffer},
     loan::Span,
     memalloc,

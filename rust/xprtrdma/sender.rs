@@ -24,6 +24,7 @@ use kernel::{
     try_pin_init,
 };
 use kernel_ext::{
+    compat::{ENOBUFS, ENOTCONN},
     ib::{Domain, MappedRegions, PostError, SendBuffer, SendWork},
     sunrpc::{Locked, Xprt},
 };

@@ -12,7 +12,10 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use kernel_ext::sysctl::{Registration, Setting};
+use kernel_ext::{
+    compat::parameter_value,
+    sysctl::{Registration, Setting},
+};
 
 const FRWR: i32 = 5;
 const PHYSICAL: i32 = 6;
@@ -42,7 +45,7 @@ static ALL: [(&Setting, &ModuleParamAccess<i32>); 9] = [
 
 pub(crate) fn load_parameters() -> Result {
     for (setting, parameter) in ALL {
-        let value = parameter.value();
+        let value = parameter_value(parameter);
         setting.set(value).inspect_err(|_| {
             let (name, (min, max)) = (setting.name(), setting.range().into_inner());
             pr_err!("{name}={value} is out of range: give a value from {min} to {max}\n");

@@ -32,6 +32,7 @@ use kernel::{
     time::{Instant, Monotonic, Msecs},
 };
 use kernel_ext::{
+    compat::ENOTCONN,
     ib::{Endpoint, Poller},
     sunrpc::{self, Call, CallbackReply, Class, FreeSlot, Locked, Setup, SlotRequest, Slots, Xprt},
     worker::Worker,

@@ -2,7 +2,7 @@
 
 //! The connection manager's identifier, and waiting for its events.
 
-use crate::{bindings, net::Namespace};
+use crate::{bindings, compat::ECONNREFUSED, net::Namespace};
 use core::ptr::NonNull;
 use kernel::{
     error::from_err_ptr,

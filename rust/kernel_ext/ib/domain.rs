@@ -3,7 +3,7 @@
 //! A device, and the protection domain that one connection has on it.
 
 use super::cm::CmId;
-use crate::{bindings, net};
+use crate::{bindings, compat::device_limit, net};
 use core::{net::SocketAddr, ptr::NonNull};
 use kernel::{error::from_err_ptr, prelude::*, types::Opaque};
 
@@ -39,12 +39,12 @@ impl Device {
 
     /// The most work requests in one queue.
     pub fn max_work_requests(&self) -> u32 {
-        self.attributes().max_qp_wr
+        device_limit(self.attributes().max_qp_wr)
     }
 
     /// The most entries in one completion queue.
     pub fn max_completions(&self) -> u32 {
-        self.attributes().max_cqe
+        device_limit(self.attributes().max_cqe)
     }
 
     /// The most pages in one memory region, or zero without fast registration.

@@ -9,6 +9,7 @@ use super::{
 };
 use crate::{
     bindings,
+    compat::ECONNREFUSED,
     net::{raw_address, Namespace},
 };
 use core::{net::SocketAddr, ptr};

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     bindings,
     buffer::Buffer,
+    compat::ENOBUFS,
     loan::{Access, Loan, Span},
 };
 use core::{

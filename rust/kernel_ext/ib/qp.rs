@@ -13,7 +13,7 @@ use super::{
     link::Link,
     mr::{work_request, FreeRegions, MappedRegions, PostedRegions},
 };
-use crate::{bindings, ring::Ring};
+use crate::{bindings, compat::ENOTCONN, ring::Ring};
 use core::{mem, ops::Deref, ptr};
 use kernel::{
     error::to_result,

@@ -8,7 +8,7 @@ use super::{
     xprt::Xprt,
     Transport,
 };
-use crate::{bindings, loan::Access};
+use crate::{bindings, compat::ESHUTDOWN, loan::Access};
 use core::marker::PhantomData;
 use kernel::{
     page::PAGE_SIZE,

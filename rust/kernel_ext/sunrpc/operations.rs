@@ -17,6 +17,7 @@ use super::{
 };
 use crate::{
     bindings::{self, rpc_rqst, rpc_task, rpc_xprt, work_struct},
+    compat::{ENOBUFS, ENOTCONN},
     memalloc,
 };
 use core::{marker::PhantomData, mem::offset_of};

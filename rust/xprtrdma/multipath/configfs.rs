@@ -8,14 +8,17 @@ use super::{
 };
 use kernel::{
     configfs::{AttributeOperations, Group, GroupOperations, Subsystem},
-    configfs_attrs, new_mutex,
+    new_mutex,
     page::PAGE_SIZE,
     prelude::*,
     str::{BStr, Formatter},
     sync::{Arc, Mutex},
     try_pin_init,
 };
-use kernel_ext::configfs::{mark_written, write_position, Position};
+use kernel_ext::{
+    compat::{configfs_attrs, SubsystemData},
+    configfs::{mark_written, write_position, Position},
+};
 
 const SUBSYSTEM: &CStr = c"xprtrdma_rust";
 
@@ -26,7 +29,16 @@ const QUOTED_LEN: usize = 96;
 
 pub(crate) type Registration = Pin<KBox<Subsystem<Root>>>;
 
-pub(crate) struct Root(Arc<Table>);
+static TABLE: SubsystemData<Table> = SubsystemData::empty();
+
+/// Stands for [`TABLE`].
+pub(crate) struct Root;
+
+impl Drop for Root {
+    fn drop(&mut self) {
+        TABLE.set(None);
+    }
+}
 
 pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
     let item_type = configfs_attrs! {
@@ -35,7 +47,8 @@ pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
         child: Folder,
         attributes: [],
     };
-    let subsystem = Subsystem::new(SUBSYSTEM, item_type, Ok(Root(table)));
+    TABLE.set(Some(table));
+    let subsystem = Subsystem::new(SUBSYSTEM, item_type, Ok(Root));
     KBox::pin_init(subsystem, GFP_KERNEL)
 }
 
@@ -49,7 +62,7 @@ impl GroupOperations for Root {
             data: Folder,
             attributes: [server: 0, paths: 1, tos: 2],
         };
-        let listing = Listing::new(&self.0, name)?;
+        let listing = Listing::new(&TABLE.get().ok_or(ENODEV)?, name)?;
         let folder = try_pin_init!(Folder {
             listing,
             server <- new_mutex!(Writing::new()),

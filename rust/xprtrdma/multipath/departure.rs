@@ -13,7 +13,10 @@ use kernel::{
         SpinLock,
     },
 };
-use kernel_ext::sunrpc::{Call, Locked, Xprt};
+use kernel_ext::{
+    compat::{EBADSLT, ENOTCONN},
+    sunrpc::{Call, Locked, Xprt},
+};
 
 #[pin_data]
 pub(crate) struct Departure {
