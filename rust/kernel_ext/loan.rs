@@ -196,6 +196,12 @@ impl<'a> Span<'a> {
         if self.access != Access::Read {
             return None;
         }
+        if let Some(start) = self.linear_start() {
+            let (part, rest) = to.split_at_mut_checked(self.len)?;
+            // SAFETY: The span is readable and as long as `part`, which nothing else refers to.
+            unsafe { start.copy_to_nonoverlapping(part.as_mut_ptr(), self.len) };
+            return Some(rest);
+        }
         while let Some(Extent { page, offset, len }) = self.next_extent() {
             let (part, rest) = to.split_at_mut_checked(len)?;
             // SAFETY: The extent is readable and within `page`, and `part` is `len` bytes long.
@@ -213,6 +219,12 @@ impl<'a> Span<'a> {
     #[inline]
     pub(crate) unsafe fn fill(self, mut from: &[u8]) -> &[u8] {
         let mut to = self.take(from.len());
+        if let Some(start) = to.linear_start() {
+            let (part, rest) = from.split_at(to.len);
+            // SAFETY: The span is ours to write, so `part`, which is as long, lies elsewhere.
+            unsafe { start.copy_from_nonoverlapping(part.as_ptr(), to.len) };
+            return rest;
+        }
         while let Some(Extent { page, offset, len }) = to.next_extent() {
             let (part, rest) = from.split_at(len);
             // SAFETY: The extent is ours to write and within `page`, and `part` is as long.
@@ -220,6 +232,17 @@ impl<'a> Span<'a> {
             from = rest;
         }
         from
+    }
+
+    /// The address of the first byte, if there is one and all follow it in the linear map.
+    #[inline]
+    fn linear_start(&self) -> Option<*mut u8> {
+        match self.backing {
+            Backing::Linear(page) if !self.is_empty() => {
+                Some(page.wrapping_add(self.offset).cast_mut())
+            }
+            _ => None,
+        }
     }
 
     /// Takes the first extent off the span.

@@ -16,8 +16,7 @@ const LARGEST_ATTRIBUTE_REPLY: usize = 65536 + PAGE_SIZE;
 /// transport to cut a longer reply short, and makes that ERANGE. A Reply chunk that is too small
 /// fails the call instead, after it has run.
 pub(crate) fn reply_overflow(procedure: Procedure<'_>, payload: usize) -> usize {
-    let unbounded = payload != 0
-        && (procedure.program, procedure.version) == (NFS_PROGRAM, 4)
+    let unbounded = (procedure.program, procedure.version) == (NFS_PROGRAM, 4)
         && matches!(procedure.name.to_bytes(), b"GETXATTR" | b"GETACL");
     match unbounded {
         true => LARGEST_ATTRIBUTE_REPLY.saturating_sub(payload),

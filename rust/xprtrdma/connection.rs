@@ -171,7 +171,7 @@ fn establish(
 
 fn stock(qp: &Queues) -> Result {
     for _ in 0..qp.terms.limits.regions_per_call.max(2) {
-        qp.regions.put(qp.regions.allocate(qp)?);
+        qp.regions.add_large(qp)?;
     }
     let needed = qp.receives_for(Credits::ONE);
     match qp.replies.refill(qp, None, needed)? > needed {

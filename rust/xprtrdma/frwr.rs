@@ -44,7 +44,7 @@ pub(crate) fn lend(
 
     let mut complete = true;
     while parts.iter().any(|part| !part.is_empty()) {
-        let mut region = qp.regions.take(qp)?;
+        let mut region = qp.regions.take(qp, parts.iter().map(Span::pages).sum())?;
         let mapped = draft.regions.map(&mut region, parts, xid.0, |segment| {
             trace::chunk(qp.xprt().id, xid.0, kind, segment.key, segment.len);
             let segment = Segment {

@@ -81,7 +81,10 @@ fn offer_reply_room(
     draft: &mut Draft<'_>,
     call: &mut Call<'_, RdmaTransport>,
 ) -> Result<ReplyMode> {
-    let overflow = binding::reply_overflow(call.procedure(), call.reply_payload_len());
+    let overflow = match call.reply_payload_len() {
+        0 => 0,
+        payload => binding::reply_overflow(call.procedure(), payload),
+    };
     if overflow != 0 {
         memalloc::without_fs(|| call.reserve_overflow(overflow))?;
     }

@@ -16,7 +16,7 @@ use crate::{
     },
     transport::RdmaTransport,
 };
-use core::mem;
+use core::mem::{self, ManuallyDrop};
 use kernel::{
     new_spinlock,
     prelude::*,
@@ -92,7 +92,8 @@ pub(crate) struct Draft<'a> {
     qp: &'a Queues,
     slot: usize,
     buffer: Option<SendBuffer>,
-    pub(crate) segments: KVec<Segment>,
+    /// Goes back to the request. Dropping even an empty vector would call the allocator.
+    pub(crate) segments: ManuallyDrop<KVec<Segment>>,
     pub(crate) regions: MappedRegions,
 }
 
@@ -189,7 +190,7 @@ impl<'a> Draft<'a> {
         Ok(Self {
             qp,
             slot,
-            segments: mem::take(&mut exchange.offer),
+            segments: ManuallyDrop::new(mem::take(&mut exchange.offer)),
             buffer: ledger.buffers.pop(),
             regions: MappedRegions::default(),
         })
@@ -257,9 +258,9 @@ impl<'a> Draft<'a> {
 
         if let Purpose::Call { xid, mode, offered } = purpose {
             self.segments.truncate(offered);
-            exchange.offer = mem::take(&mut self.segments);
             exchange.awaited = Awaited::new(xid, mode, admission.fence);
         }
+        mem::swap(&mut exchange.offer, &mut self.segments);
         xprt.requests.lock().send_posted(slot);
         commit();
         let result = qp.post_send(SendWork {
@@ -298,8 +299,9 @@ impl Drop for Draft<'_> {
         }
         let mut ledger = self.qp.sender.ledger.lock();
         self.buffer = self.buffer.take().and_then(|buffer| ledger.keep(buffer));
+        let segments = mem::take(&mut *self.segments);
         if let Some(exchange) = ledger.exchanges.get_mut(self.slot) {
-            exchange.offer = mem::take(&mut self.segments);
+            exchange.offer = segments;
         }
     }
 }

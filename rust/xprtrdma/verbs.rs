@@ -134,20 +134,21 @@ impl Replies {
 
     /// Takes back `used`, and posts until `needed` Receives are. Returns how many are, which is
     /// fewer only if memory is short.
+    #[inline]
     pub(crate) fn refill(&self, qp: &Queues, used: Option<RecvBuffer>, needed: u32) -> Result<u32> {
-        let posted = qp.receives_posted() as u32;
-        if used.is_none() && posted >= needed {
-            return Ok(posted);
-        }
-        let mut spare = self.spare.lock();
         if let Some(buffer) = used {
             // What does not fit could never be posted.
-            let _ = spare.push_within_capacity(buffer);
+            let _ = self.spare.lock().push_within_capacity(buffer);
         }
-        if posted >= needed {
-            return Ok(posted);
+        match qp.receives_posted() as u32 {
+            posted if posted >= needed => Ok(posted),
+            _ => self.post_batch(qp, needed),
         }
+    }
 
+    #[inline(never)]
+    fn post_batch(&self, qp: &Queues, needed: u32) -> Result<u32> {
+        let mut spare = self.spare.lock();
         // Another thread may have posted while we waited for the lock.
         let posted = qp.receives_posted() as u32;
         let wanted = receives_to_post(posted, needed, self.batch) as usize;
@@ -162,9 +163,13 @@ impl Replies {
     }
 }
 
+/// Most chunks fit a region of this size, whose page lists take far less memory and setting up.
+const SMALL_REGION_PAGES: u32 = 16;
+
 #[derive(Default)]
 struct RegionStock {
-    free: FreeRegions,
+    small: FreeRegions,
+    large: FreeRegions,
     allocated: u32,
 }
 
@@ -187,12 +192,19 @@ impl Regions {
     /// The number of regions, and how many of them are free.
     pub(crate) fn census(&self) -> (u32, u32) {
         let stock = self.stock.lock();
-        (stock.allocated, stock.free.count().min(stock.allocated))
+        let free = stock.small.count() + stock.large.count();
+        (stock.allocated, free.min(stock.allocated))
     }
 
-    pub(crate) fn allocate(&self, qp: &Queues) -> Result<FreeRegions> {
+    /// Adds a region that will do for any chunk.
+    pub(crate) fn add_large(&self, qp: &Queues) -> Result {
+        self.put(self.allocate(qp, self.pages)?);
+        Ok(())
+    }
+
+    fn allocate(&self, qp: &Queues, pages: u32) -> Result<FreeRegions> {
         // Whatever the device calls it, it is out of something that other calls will give back.
-        let region = memalloc::without_fs(|| FreeRegions::new(qp.domain(), self.pages));
+        let region = memalloc::without_fs(|| FreeRegions::new(qp.domain(), pages));
         let region = region.map_err(|_| ENOMEM)?;
         // With physical addressing this is only a scatterlist, and the device knows nothing of it.
         if qp.terms.registration != Registration::Physical {
@@ -202,14 +214,29 @@ impl Regions {
         Ok(region)
     }
 
-    pub(crate) fn take(&self, qp: &Queues) -> Result<FreeRegions> {
-        let region = self.stock.lock().free.take_one();
-        region.map_or_else(|| self.allocate(qp), Ok)
+    /// Takes a region for `pages` pages, or for as many as a region can have.
+    pub(crate) fn take(&self, qp: &Queues, pages: usize) -> Result<FreeRegions> {
+        let is_small = pages <= SMALL_REGION_PAGES as usize && SMALL_REGION_PAGES < self.pages;
+        let mut stock = self.stock.lock();
+        let small = is_small.then(|| stock.small.take_one()).flatten();
+        let region = small.or_else(|| stock.large.take_one());
+        drop(stock);
+        let pages = if is_small {
+            SMALL_REGION_PAGES
+        } else {
+            self.pages
+        };
+        region.map_or_else(|| self.allocate(qp, pages), Ok)
     }
 
-    pub(crate) fn put(&self, regions: FreeRegions) {
-        if regions.count() != 0 {
-            self.stock.lock().free.append(regions);
+    #[inline]
+    pub(crate) fn put(&self, mut regions: FreeRegions) {
+        while let Some(region) = regions.take_one() {
+            let mut stock = self.stock.lock();
+            match region.pages() < self.pages as usize {
+                true => stock.small.append(region),
+                false => stock.large.append(region),
+            }
         }
     }
 }

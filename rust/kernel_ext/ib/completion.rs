@@ -9,7 +9,7 @@ use super::{
 };
 use crate::bindings;
 use core::{marker::PhantomData, mem::offset_of};
-use kernel::{prelude::*, types::Opaque};
+use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 
 /// The user of a connection.
 ///
@@ -165,6 +165,7 @@ fn received<H: Handler>(qp: &QueuePair<H>, wc: &bindings::ib_wc) {
         State::Failed => None,
         _ => queue.buffers.pop(),
     };
+    qp.receives.store(queue.buffers.len(), Relaxed);
     drop(queue);
     let Some(mut buffer) = buffer else {
         return;

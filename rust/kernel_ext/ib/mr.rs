@@ -321,6 +321,12 @@ impl FreeRegions {
         self.0.len
     }
 
+    /// The most pages in the region that was added last.
+    #[inline]
+    pub fn pages(&self) -> usize {
+        self.0.top.as_ref().map_or(0, |region| region.capacity)
+    }
+
     /// Takes out the region that was added last.
     #[inline]
     pub fn take_one(&mut self) -> Option<Self> {

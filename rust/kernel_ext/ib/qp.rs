@@ -19,7 +19,10 @@ use kernel::{
     error::to_result,
     new_spinlock,
     prelude::*,
-    sync::{Arc, SpinLock},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, SpinLock,
+    },
     try_pin_init,
 };
 
@@ -108,6 +111,8 @@ pub struct QueuePair<H: Handler> {
     pub(super) send: SpinLock<SendQueue<H>>,
     #[pin]
     pub(super) recv: SpinLock<RecvQueue>,
+    /// The length of the ring in `recv`, for reading without its lock.
+    pub(super) receives: Atomic<usize>,
     #[pin]
     handler: H,
     domain: Arc<Domain>,
@@ -278,8 +283,9 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// The number of Receives that are posted.
+    #[inline]
     pub fn receives_posted(&self) -> usize {
-        self.recv.lock().buffers.len()
+        self.receives.load(Relaxed)
     }
 
     /// Posts up to `count` buffers from the end of `spare`: fewer if the queue fills up.
@@ -312,6 +318,7 @@ impl<H: Handler> QueuePair<H> {
                     .and_then(|buffer| queue.buffers.push(buffer).ok());
                 *data = posted.ok_or(EINVAL)?.hand_over();
             }
+            self.receives.store(queue.buffers.len(), Relaxed);
             let mut first = ptr::null_mut();
             for (work, data) in chain[..len].iter_mut().rev() {
                 work.next = first;
@@ -370,6 +377,7 @@ impl<H: Handler> Endpoint<H> {
             completions <- Completions::new::<H>(),
             send <- new_spinlock!(send),
             recv <- new_spinlock!(recv),
+            receives: Atomic::new(0),
             handler <- handler,
             domain,
             checks_invalidations,
@@ -405,5 +413,6 @@ impl<H: Handler> Drop for Endpoint<H> {
             H::sent(qp, send.buffer, send.context);
         }
         core::iter::from_fn(|| qp.recv.lock().buffers.pop()).for_each(drop);
+        qp.receives.store(0, Relaxed);
     }
 }
