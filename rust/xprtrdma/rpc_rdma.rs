@@ -268,20 +268,28 @@ pub(crate) fn reply_handler(
 
     // Core rule 2: only a reply that passed its checks changes the credits, and Receives come first.
     let (current, max) = (xprt.credits(), qp.terms.limits.max_calls);
-    if let Some(credits) = new_credits(current, max, &verdict.outcome, |c| cover(qp, None, c)) {
-        xprt.set_credits(credits);
-        claim.set_window(window(credits));
-    }
+    let credits = new_credits(current, max, &verdict.outcome, |c| cover(qp, None, c));
     qp.answered.store(true, Relaxed);
 
-    let (slot, has_loans) = (claim.slot(), claim.has_loans());
     let reply = Reply {
         claim,
         verdict,
         buffer,
     };
-    match has_loans {
-        true => frwr::fence(qp, slot, charge, Some(reply)),
+    match credits {
+        None => finish(qp, charge, reply),
+        Some(credits) => xprt.departure.hold(|| {
+            xprt.set_credits(credits);
+            reply.claim.set_window(window(credits));
+            finish(qp, charge, reply);
+        }),
+    }
+}
+
+/// Completes a call, after fencing whatever it has lent.
+fn finish(qp: &Queues, charge: FenceCharge, reply: Reply) {
+    match reply.claim.has_loans() {
+        true => frwr::fence(qp, reply.claim.slot(), charge, Some(reply)),
         false => complete(qp, reply),
     }
 }

@@ -9,7 +9,7 @@ use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{AtomicFlag, Full, Relaxed, Release},
         SpinLock,
     },
 };
@@ -21,6 +21,8 @@ use kernel_ext::{
 #[pin_data]
 pub(crate) struct Departure {
     wanted: AtomicFlag,
+    /// Set while a reply may have returned its credit, but has not started its fence.
+    held: AtomicFlag,
     /// Keeps a call from starting just as the connection ends, or waiting just as it does not.
     #[pin]
     gate: SpinLock<()>,
@@ -30,6 +32,7 @@ impl Departure {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
             wanted: AtomicFlag::new(false),
+            held: AtomicFlag::new(false),
             gate <- new_spinlock!(()),
         })
     }
@@ -69,6 +72,13 @@ impl Departure {
         Err(EAGAIN)
     }
 
+    /// Keeps the connection during `f`. Only the reply handler calls this.
+    pub(crate) fn hold(&self, f: impl FnOnce()) {
+        self.held.xchg(true, Full);
+        f();
+        self.held.store(false, Release);
+    }
+
     /// This does not sleep.
     pub(crate) fn finish_if_drained(&self, xprt: &Xprt<RdmaTransport>) {
         if !self.wanted.load(Relaxed) {
@@ -76,8 +86,12 @@ impl Departure {
         }
         let _gate = self.gate.lock();
         xprt.with_queues(|qp| {
-            // A reply that changes the window returns its credit before its fence is done.
-            if self.wanted.load(Relaxed) && !xprt.has_calls_in_flight() && !qp.is_fencing() {
+            // A reply that changes the window passes these three in turn. The exchange keeps them
+            // from being read in another order.
+            let is_drained = !xprt.has_calls_in_flight()
+                && self.held.cmpxchg(false, false, Full).is_ok()
+                && !qp.is_fencing();
+            if self.wanted.load(Relaxed) && is_drained {
                 qp.health.fail(Cause::Moved);
             }
         });
