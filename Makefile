@@ -2,17 +2,41 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 FUZZ_SECONDS ?= 60
+# Where the package and the HTML go.
+OUTPUT ?= .
+export KDIR OUTPUT
 
-.PHONY: modules clean demo check bench fuzz soak
+.PHONY: modules clean install uninstall deb rustdoc htmldocs
+.PHONY: demo check check-all bench fuzz soak
 
-modules clean:
-	$(MAKE) -C $(KDIR) M=$(CURDIR) $@
+modules:
+	+@scripts/build "$$KDIR"
+
+clean:
+	rm -rf .kernels html rustdoc xprtrdma-rust-dkms_*_all.deb
+	$(MAKE) -C "$$KDIR" M="$$PWD" clean
+
+install uninstall:
+	@scripts/package/install $@
+
+deb:
+	@scripts/package/mkdeb "$$OUTPUT"
+
+rustdoc:
+	+@EXT_RUSTDOC=y scripts/build "$$KDIR"
+
+htmldocs:
+	sphinx-build -C -D project=xprtrdma_rust -D highlight_language=none -W -n -q \
+		Documentation "$$OUTPUT/html"
 
 demo:
 	scripts/demo
 
 check:
 	scripts/check $(TESTS)
+
+check-all:
+	scripts/check --all $(TESTS)
 
 bench:
 	scripts/bench

@@ -24,7 +24,7 @@ pub trait Job: Send + Sync + 'static {
 ///
 /// # Invariants
 ///
-/// `work` is initialised, with [`run`] as its function.
+/// `work` is initialised, with `run` as its function.
 #[pin_data(PinnedDrop)]
 pub struct Worker<J: Job> {
     #[pin]

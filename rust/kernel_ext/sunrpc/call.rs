@@ -111,7 +111,7 @@ pub(super) unsafe fn fail_task(task: *mut bindings::rpc_task, error: Error) {
 ///
 /// # Invariants
 ///
-/// `slot` is in [`Phase::Sending`] and belongs to `xprt`, whose lock the holder has. Its request is
+/// `slot` is in `Phase::Sending` and belongs to `xprt`, whose lock the holder has. Its request is
 /// pinned, so its task can neither encode it again nor release it.
 pub struct Call<'a, T: Transport> {
     xprt: &'a Xprt<T>,

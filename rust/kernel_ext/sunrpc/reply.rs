@@ -50,7 +50,7 @@ impl<T: Transport> Xprt<T> {
 ///
 /// # Invariants
 ///
-/// `slot` belongs to `xprt` and is in [`Phase::Claimed`]. Its request is on the receive queue and
+/// `slot` belongs to `xprt` and is in `Phase::Claimed`. Its request is on the receive queue and
 /// pinned by us, so its task can neither encode it again nor release it.
 pub struct Claim<T: Transport> {
     xprt: XprtHandle<T>,
