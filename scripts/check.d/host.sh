@@ -6,7 +6,7 @@
 
 # sources TEST...: lists the project's files that pass find's TESTs, but none that a build made.
 sources() {
-	in_root find . \( -name .git -o -name target -o -name '*generated*' \) -prune -o \
+	in_root find . \( -name .git -o -name .kernels -o -name target -o -name '*generated*' \) -prune -o \
 		-type f \( "$@" \) -print
 }
 
@@ -26,6 +26,7 @@ check_shellcheck() {
 # Make would not repeat the warnings of a file that is up to date, so a failed build is not kept.
 check_clippy() (
 	local folder
+	need_kernel debug
 	folder=$(checkout_folder "clippy-$KERNEL")
 	exec 9>"$CACHE/$folder.lock"
 	flock 9
@@ -54,7 +55,6 @@ check_proto() {
 
 run_host_check() {
 	local start=$SECONDS
-	[[ $1 != clippy ]] || need_kernel debug
 	echo "# $1"
 	if "check_$1" </dev/null 2>&1 | sed -u 's/^/#   /'; then
 		echo "ok $1 # $((SECONDS - start)) s"

@@ -55,4 +55,5 @@ cached() {
 		sync -f "$CACHE/$name"
 		touch "$CACHE/$name.done"
 	) 9>"$CACHE/$name.lock"
+	[[ -e $CACHE/$name.done ]] || exit 1
 }

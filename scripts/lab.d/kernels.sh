@@ -16,29 +16,43 @@ fill_packages() {
 	in_root scripts/lab.d/kernel fetch "/lab/cache/$1" "$SERIES"
 }
 
-fill_stock() {
-	in_root scripts/lab.d/kernel stock "/lab/cache/$1" "/lab/cache/$LINUX"
+# fill_kernel KIND-KEY
+fill_kernel() {
+	in_root scripts/lab.d/kernel "${1%-*}" "/lab/cache/$1" "/lab/cache/$LINUX"
 }
 
-fill_debug() {
-	in_root scripts/lab.d/kernel debug "/lab/cache/$1" "/lab/cache/$LINUX"
+fill_in_tree() {
+	cp -a "$CACHE/$DEBUG_KERNEL/build" "$CACHE/$1/"
 }
 
-# need_kernel stock|debug: sets KERNEL to that kernel's cache folder.
+need_in_tree() {
+	need_kernel debug
+	DEBUG_KERNEL=$KERNEL
+	KERNEL=in-tree-$(digest <<<"$KERNEL $PROJECT")
+	cached "$KERNEL" "copying the debug kernel" fill_in_tree
+	(
+		flock 9
+		say "grafting the project into it (about 5 minutes the first time)"
+		with_progress "$CACHE/$KERNEL.log" fill_kernel "$KERNEL"
+	) 9>"$CACHE/$KERNEL.lock"
+}
+
+# need_kernel stock|debug|in-tree|arm64: sets KERNEL to that kernel's cache folder.
 need_kernel() {
 	local key
 	LINUX=linux-$SERIES
 	cached "$LINUX" "fetching Debian's Linux $SERIES and its source (about a minute)" fill_packages
 	key=$(toolchain; cat "$CACHE/$LINUX/version")
 	case $1 in
-	stock)
-		KERNEL=stock-$(digest <<<"$key")
-		cached "$KERNEL" "making Rust metadata for the stock kernel (about 2 minutes)" fill_stock
+	stock | arm64)
+		KERNEL=$1-$(digest <<<"$key")
+		cached "$KERNEL" "making Rust metadata for the $1 kernel (about 2 minutes)" fill_kernel
 		;;
+	in-tree) need_in_tree ;;
 	debug)
 		key+=$(grep -E '^(# )?CONFIG_' "$PROJECT/scripts/lab.d/debug.config" | sort)
 		KERNEL=debug-$(digest <<<"$key")
-		cached "$KERNEL" "building the debug kernel (about 30 minutes on 2 cores)" fill_debug
+		cached "$KERNEL" "building the debug kernel (about 30 minutes on 2 cores)" fill_kernel
 		;;
 	esac
 }

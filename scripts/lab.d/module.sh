@@ -15,6 +15,7 @@ make_module() {
 	case $KERNEL in
 	stock-*) flags=(KERNELRELEASE="$(<"$CACHE/$LINUX/release")") ;;
 	debug-*) flags=(LLVM=1 CONFIG_XPRTRDMA_RUST_KUNIT_TEST=y CONFIG_XPRTRDMA_RUST_PHYSICAL=y) ;;
+	arm64-*) flags=(ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu-) ;;
 	esac
 	mkdir -p "$CACHE/$folder"
 	in_root make -C "/lab/cache/$KERNEL/build" -j"$(nproc)" M=/lab/src MO="/lab/cache/$folder" \
@@ -28,7 +29,7 @@ build_module() {
 	folder=$(checkout_folder "module-$KERNEL")
 	(
 		flock 9
-		say "building the module for the ${KERNEL%%-*} kernel"
+		say "building the module for the ${KERNEL%-*} kernel"
 		with_progress "$CACHE/$folder.log" make_module "$folder"
 		cp "$CACHE/$folder/xprtrdma_rust.ko" "$1"
 	) 9>"$CACHE/$folder.lock"

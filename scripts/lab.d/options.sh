@@ -10,6 +10,8 @@ usage() {
 
 		  --client rust|c        the NFS/RDMA client that is loaded (rust)
 		  --kernel stock|debug   Debian's kernel, or one with KASAN and lockdep (stock)
+		  --kernel in-tree       the debug kernel with the project grafted in
+		  --linux 7.2|7.3        the kernels' series (7.3)
 		  --provider rxe|siw     soft RoCE, or soft iWARP on the debug kernel (rxe)
 		  --cpus N               the client's CPUs, 1 to 8 (2)
 		  --links N              links between the guests, 1 or 2 (1)
@@ -17,6 +19,7 @@ usage() {
 		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
 		  --server-script FILE   run FILE with bash as root in the server, before SCRIPT
 		  --test-server          also start the scripted RPC-over-RDMA server, on port 20051
+		  --disk FOLDER          the client boots the Debian in FOLDER, with systemd, and keeps changes
 	END
 }
 
@@ -38,6 +41,11 @@ accept_file() {
 	OPTION[$1]=$(realpath -- "$2")
 }
 
+accept_disk() {
+	[[ -x $1/usr/lib/systemd/systemd ]] || refuse "the disk '$1' is not a folder with systemd in it"
+	OPTION[disk]=$(realpath -- "$1")
+}
+
 # Fills in what depends on other options, and refuses what cannot work together.
 settle_options() {
 	if [[ ${OPTION[mode]} == run ]]; then
@@ -48,19 +56,22 @@ settle_options() {
 		: "${OPTION[timeout]:=86400}"
 	fi
 	if [[ ${OPTION[provider]} == siw ]]; then
-		[[ ${OPTION[kernel]:=debug} == debug ]] ||
+		[[ ${OPTION[kernel]:=debug} != stock ]] ||
 			refuse "--provider siw needs --kernel debug: Debian's kernel has no siw"
 	fi
 	if [[ ${OPTION[icount]} ]]; then
 		((${OPTION[cpus]:=1} == 1)) || refuse "--icount counts the instructions of one CPU only"
 	fi
 	: "${OPTION[kernel]:=stock}" "${OPTION[cpus]:=2}"
+	[[ ${OPTION[kernel]} != in-tree || ${OPTION[client]} == rust ]] ||
+		refuse "--kernel in-tree has no C client"
+	[[ -z ${OPTION[disk]} || ${OPTION[kernel]} == stock ]] || refuse "--disk boots the stock kernel only"
 }
 
 # Sets the array OPTION.
 parse_options() {
 	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [script]=""
-		[server-script]="" [test-server]="")
+		[server-script]="" [test-server]="" [linux]=$SERIES [disk]="")
 	case ${1:-} in
 	run | shell) OPTION[mode]=$1 ;;
 	-h | --help) usage && exit ;;
@@ -72,7 +83,9 @@ parse_options() {
 		[[ $1 != --*=* ]] || set -- "${1%%=*}" "${1#*=}" "${@:2}"
 		case $1 in
 		--client) accept "$1" 'rust|c' "rust or c" "${2:-}" && shift ;;
-		--kernel) accept "$1" 'stock|debug' "stock or debug" "${2:-}" && shift ;;
+		--kernel) accept "$1" 'stock|debug|in-tree' "stock, debug or in-tree" "${2:-}" && shift ;;
+		--linux) accept "$1" '7\.[23]' "7.2 or 7.3" "${2:-}" && shift ;;
+		--disk) accept_disk "${2:-}" && shift ;;
 		--provider) accept "$1" 'rxe|siw' "rxe or siw" "${2:-}" && shift ;;
 		--cpus) accept "$1" '[1-8]' "a number from 1 to 8" "${2:-}" && shift ;;
 		--links) accept "$1" '[12]' "1 or 2" "${2:-}" && shift ;;

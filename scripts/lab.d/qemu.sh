@@ -3,6 +3,9 @@
 #
 # The guests' virtual hardware. Sourced by boot, after the run's settings.
 
+# They would only slow the boot of a disk.
+NEEDLESS_UNITS=({getty,timers}.target {ldconfig,systemd-journal-{catalog-update,flush}}.service)
+
 # share TAG FOLDER [OPTION]: offers FOLDER to the guest over 9p.
 share() {
 	QEMU+=(-fsdev "local,id=$1,path=$2,security_model=none,multidevs=remap${3:+,$3}"
@@ -52,10 +55,16 @@ tsc_khz() {
 
 # start_guest client|server KERNEL: starts QEMU in the background.
 start_guest() {
-	local role=$1 kernel=/lab/cache/$2 input
+	local role=$1 kernel=/lab/cache/$2 kind=${2%-*} input
+	local root=(root "/lab/cache/$ROOT" readonly=on)
 	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
-	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${2%%-*}"
+	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${kind/in-tree/debug}"
 	counts_instructions "$role" || append+=" mitigations=off norandmaps tsc_early_khz=$(tsc_khz)"
+
+	if [[ $role == client && $DISK ]]; then
+		append+=" DISK=yes net.ifnames=0$(printf " systemd.mask=%s" "${NEEDLESS_UNITS[@]}")"
+		root=(disk /tmp/disk)
+	fi
 
 	scripts/lab.d/initramfs "$kernel" "$RUN/guest/mount-root" >"/tmp/$role.cpio"
 	QEMU=(qemu-system-x86_64 -m 2048 -nodefaults -display none -no-reboot
@@ -63,7 +72,7 @@ start_guest() {
 		-serial "file:$RUN/$role.log")
 	add_cpus "$role"
 	add_sockets "$role" "$2"
-	share root "/lab/cache/$ROOT" readonly=on
+	share "${root[@]}"
 	share modules "$kernel/lib/modules" readonly=on
 	share src /lab/src readonly=on
 	share script /lab/script readonly=on

@@ -9,15 +9,20 @@ root_packages() {
 	sed -e '/^#/d' -e '/^$/d' "$PROJECT/scripts/lab.d/packages" | paste -sd,
 }
 
-# Going through tar leaves every file to the calling user, who need not be root.
-fill_root() {
-	mmdebstrap --variant=apt --include="$(root_packages)" \
+# bootstrap FOLDER PACKAGES [OPTION...]: going through tar leaves every file to the calling user,
+# who need not be root.
+bootstrap() {
+	mmdebstrap --variant=apt --include="$2" "${@:3}" \
 		--dpkgopt='path-exclude=/usr/share/doc/*' \
 		--dpkgopt='path-exclude=/usr/share/man/*' \
 		--dpkgopt='path-exclude=/usr/share/locale/*' \
 		--verbose "$SUITE" - |
-		tar -xp --no-same-owner --exclude='./dev/*' -C "$CACHE/$1"
-	mkdir -p "$CACHE/$1"/lab/{cache,src,script}
+		tar -xp --no-same-owner --exclude='./dev/*' -C "$CACHE/$1" &&
+		mkdir -p "$CACHE/$1"/lab/{cache,src,script}
+}
+
+fill_root() {
+	bootstrap "$1" "$(root_packages)"
 	sed -n "1s/ $SUITE / $SUITE-backports /p" "$CACHE/$1/etc/apt/sources.list" \
 		>"$CACHE/$1/etc/apt/sources.list.d/backports.list"
 }
@@ -30,12 +35,16 @@ install_mmdebstrap() {
 	"${sudo[@]}" apt-get -qq install mmdebstrap >/dev/null
 }
 
+# need_debian NAME DESCRIPTION FUNCTION
+need_debian() {
+	[[ -e $CACHE/$1.done ]] || command -v mmdebstrap >/dev/null || install_mmdebstrap
+	cached "$1" "$2 (about 4 minutes)" "$3"
+}
+
 # Sets ROOT.
 need_root() {
-	ROOT=root-$({ echo "$SUITE"; root_packages; declare -f fill_root; } | digest)
-	[[ -e $CACHE/$ROOT.done ]] || command -v mmdebstrap >/dev/null || install_mmdebstrap
-	cached "$ROOT" "making a Debian $SUITE root with the toolchain and QEMU (about 3 minutes)" \
-		fill_root
+	ROOT=root-$({ echo "$SUITE"; root_packages; declare -f bootstrap fill_root; } | digest)
+	need_debian "$ROOT" "making a Debian $SUITE root with the toolchain and QEMU" fill_root
 }
 
 # in_root COMMAND...: runs COMMAND in the root, which sees the project at /lab/src, the cache at

@@ -14,19 +14,23 @@ setting() {
 # Builds what is stale, and sets RUN.
 prepare_run() {
 	local server_kernel=stock name
+	# shellcheck disable=SC2034 # for need_kernel
+	SERIES=${OPTION[linux]}
 	[[ ${OPTION[provider]} == rxe ]] || server_kernel=debug
 
 	mkdir -p "$CACHE/runs"
 	find "$CACHE/runs" -mindepth 1 -maxdepth 1 -mtime +2 -exec rm -rf {} +
 	RUN=$(mktemp -d "$CACHE/runs/$(date +%m%d-%H%M%S)-XXX")
-	mkdir "$RUN"/{out,calls,decode}
+	mkdir "$RUN"/{out,calls,decode,builds}
 	: >"$RUN/output"
 
 	need_kernel "$server_kernel"
 	setting SERVER_KERNEL "$KERNEL"
 	need_kernel "${OPTION[kernel]}"
 	setting CLIENT_KERNEL "$KERNEL"
-	[[ ${OPTION[client]} == c ]] || build_module "$RUN"
+	if [[ ${OPTION[client]} == rust && ${OPTION[kernel]} != in-tree && -z ${OPTION[disk]} ]]; then
+		build_module "$RUN"
+	fi
 	[[ -z ${OPTION[test-server]} ]] || build_test_server "$RUN"
 
 	# A copy, so that editing the lab does not disturb a run.
@@ -35,6 +39,7 @@ prepare_run() {
 		setting "${name^^}" "${OPTION[$name]}"
 	done
 	setting ROOT "$ROOT"
+	setting DISK "${OPTION[disk]:+yes}"
 	setting SCRIPT "${OPTION[script]##*/}"
 	setting SERVER_SCRIPT "${OPTION[server-script]##*/}"
 }
@@ -44,7 +49,7 @@ boot_guests() {
 	say "booting the guests: ${OPTION[client]} client, ${OPTION[kernel]} kernel, ${OPTION[provider]}"
 	SCRIPT_DIR=${OPTION[script]:+$(dirname "${OPTION[script]}")} \
 		SERVER_SCRIPT_DIR=${OPTION[server-script]:+$(dirname "${OPTION[server-script]}")} \
-		in_root setpriv --pdeathsig TERM scripts/lab.d/boot "/lab/cache/runs/${RUN##*/}" ||
+		DISK_DIR=${OPTION[disk]} in_root setpriv --pdeathsig TERM scripts/lab.d/boot "/lab/cache/runs/${RUN##*/}" ||
 		echo "the run did not finish" >>"$RUN/faults"
 }
 

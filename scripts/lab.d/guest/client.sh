@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The client's part of init: load the chosen transport, run the script, check both kernels.
+# The client's part of init: load the chosen transport.
 
 # These rules stand in for depmod, which would take minutes here.
 install_module() {
@@ -13,38 +13,15 @@ install_module() {
 	END
 }
 
-# Through a pipe, so that the script can reopen /dev/stdout without truncating the file.
-run_script() {
-	local pipe copier
-	exec {pipe}> >(exec cat >>/lab/run/output)
-	copier=$!
-	setsid -w bash "/lab/script/$SCRIPT" </dev/null >&"$pipe" 2>&1 {pipe}>&- {BELL}<&- || STATUS=$?
-	exec {pipe}>&-
-	# A process left in the background may hold the pipe open for ever.
-	timeout 3 tail -s 0.05 -f --pid="$copier" /dev/null || true
-}
-
-run_shell() {
-	setsid -wc bash -i <>/dev/ttyS2 >&0 2>&0 {BELL}<&- || STATUS=$?
-}
-
 modprobe -a nfsv3 nfsv4
 mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
 if [[ $CLIENT == rust ]]; then
-	install_module
+	[[ ! -e /lab/run/xprtrdma_rust.ko ]] || install_module
 	modprobe xprtrdma_rust
 else
 	modprobe rpcrdma
 fi
 until [[ -e /lab/run/serving ]]; do sleep 0.1; done
 
-STATUS=0
-cd /lab/script || exit
-: >/lab/run/started
-"run_${MODE/run/script}"
-echo "$STATUS" >/lab/run/status
-
-audit_kernel
-on_server audit_kernel
-: >/lab/run/finished
-sleep infinity
+# shellcheck source=scripts/lab.d/guest/session.sh
+source /lab/guest/session.sh

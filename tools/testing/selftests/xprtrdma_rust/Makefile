@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# These tests need the lab's two guests: run them with "make check" at the top of the project.
+# loopback.sh needs only a kernel that has the Rust client and the server. The others need the
+# project's lab of two guests, and skip elsewhere.
 # scripts/check reads the TEST_PROGS lines, one test on each.
 
+TEST_PROGS += loopback.sh
 TEST_PROGS += kunit.sh
 TEST_PROGS += mount.sh
 TEST_PROGS += io.sh

@@ -5,6 +5,10 @@
 
 LIB=$(dirname "${BASH_SOURCE[0]}")/lib
 source "$LIB/cases.sh"
+if [[ ! -v SERVER ]]; then
+	echo "1..0 # SKIP this test needs the lab's server guest"
+	exit "$KSFT_SKIP"
+fi
 source "$LIB/mounts.sh"
 source "$LIB/data.sh"
 source "$LIB/faults.sh"

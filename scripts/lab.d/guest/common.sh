@@ -1,0 +1,50 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What every guest sets up, whichever init it has.
+
+# shellcheck source=/dev/null
+source /lab/run/settings
+export CLIENT KERNEL PROVIDER LINKS
+export PATH=/lab/guest/bin:/usr/sbin:/usr/bin HOME=/root OUT=/lab/run/out
+export SERVER=192.0.2.1 SERVER6=2001:db8:1::1 EXPORT=/export
+
+give_up() {
+	echo "the $ROLE's set-up failed; its console log says why" >>/lab/run/faults
+	echo b >/proc/sysrq-trigger
+}
+
+# Names resolve from /etc/hosts alone.
+set_names() {
+	echo "$ROLE" >/proc/sys/kernel/hostname
+	printf '%s\n' "127.0.0.1 localhost" "192.0.2.1 server" "192.0.2.2 client" >/etc/hosts
+	: >/etc/resolv.conf
+	sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
+}
+
+start_links() {
+	local host=2 nic=e1000 networks=(192.0.2 198.51.100) link
+	[[ $ROLE == client ]] || host=1
+	[[ $KERNEL == debug ]] || nic=virtio_net
+	# rdma_ucm keeps rdma_cm loaded while a test swaps the clients.
+	modprobe -a "$nic" "${PROVIDER/rxe/rdma_rxe}" rdma_ucm
+	echo 0 | tee /proc/sys/net/ipv6/conf/*/accept_dad >/dev/null
+	ip link set lo up
+	for ((link = 0; link < LINKS; link++)); do
+		ip -batch - <<-END
+			link set eth$link mtu 9000 up
+			address add ${networks[link]}.$host/24 dev eth$link
+			address add 2001:db8:$((link + 1))::$host/64 dev eth$link
+		END
+		rdma link add "rdma$link" type "$PROVIDER" netdev "eth$link"
+	done
+	for ((link = 0; link < LINKS; link++)); do
+		until [[ $(<"/sys/class/net/eth$link/operstate") == up ]]; do sleep 0.1; done
+	done
+}
+
+# The line on which the client rings for the server. It keeps its settings while it is open.
+open_bell() {
+	exec {BELL}<>/dev/ttyS1
+	stty raw -echo clocal <&"$BELL"
+}

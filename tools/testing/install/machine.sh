@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the tests on a user's machine share. They run beside the selftests' library, and each case
+# goes on from where the last one stopped.
+
+source "$(dirname "$0")/lib.sh"
+source "$LIB/log.sh"
+
+export DEBIAN_FRONTEND=noninteractive
+
+# mounts_with rust|c [OPTIONS [HOST]]: a plain mount gets that client, and carries data.
+mounts_with() {
+	CLIENT=$1
+	choose_client
+	nfs_mount 4.2 "${@:2}"
+	verified_copy "$DIR" "$REMOTE"
+	nfs_unmount
+}
+
+# verified_copy FOLDER SERVER_FOLDER
+verified_copy() {
+	local sum
+	head -c 3000001 /dev/urandom >"$SCRATCH/data"
+	sum=$(cksum <"$SCRATCH/data")
+	dd if="$SCRATCH/data" of="$1/data" bs=1M oflag=direct status=none
+	expect "checksum in the server" "$(on_server "cksum <$2/data")" = "$sum"
+	expect "checksum of what was read" "$(dd if="$1/data" bs=1M iflag=direct status=none | cksum)" = "$sum"
+}
+
+loaded() {
+	local module
+	for module in rpcrdma xprtrdma_rust; do
+		[[ ! -e /sys/module/$module ]] || echo "$module"
+	done
+}
+
+unload() {
+	[[ -z $(loaded) ]] || rmmod "$(loaded)"
+}
+
+# says TEXT COMMAND...: COMMAND succeeds, and prints TEXT.
+says() {
+	local output
+	output=$("${@:2}" 2>&1) || fail "${*:2} failed: $output"
+	[[ $output == *"$1"* ]] || fail "${*:2} did not say '$1': $output"
+	expect "its output" "$output" != ""
+}
+
+# The line in fstab was mounted while the machine booted.
+mounted_at_boot() {
+	MNT=/data
+	expect "the client" "$(loaded)" = xprtrdma_rust
+	expect "the mount's protocol" "$(mount_option proto)" = rdma
+	verified_copy "$MNT" "$EXPORT"
+	expect_counter read_segments -gt 0
+	umount "$MNT"
+	wait_until 30 "the transport to go" nothing_is_left
+}
+
+expect_no_trace() {
+	expect "DKMS's modules" "$(dkms status)" = ""
+	expect "files left" "$(find /etc /usr/lib/mod{probe.d,ules/*/updates} /usr/{libexec,share/kernel} \
+		/var/lib/dkms -name '*xprtrdma_rust*'; find /usr/src -maxdepth 1 -name 'xprtrdma*')" = ""
+}

@@ -1,0 +1,122 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A clean machine installs the package.
+source "$(dirname "$0")/machine.sh"
+
+DISABLED=/etc/xprtrdma_rust.disabled
+SETUP=/usr/libexec/xprtrdma_rust/setup
+
+installing() {
+	mounts_with c
+	sysctl -q sunrpc.rdma_slot_table_entries=100
+	says "building for kernel $(uname -r)" apt-get install --yes --no-install-recommends /root/xprtrdma-rust-dkms_*.deb
+	expect "the C client's setting" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 100
+	mounts_with rust
+	expect "kernel sources left by the build" "$(find /var/lib/dkms -name .kernels)" = ""
+	expect "who signed the module" "$(modinfo -F signer xprtrdma_rust)" = "DKMS module signing key"
+}
+
+on_demand() {
+	local name
+	unload
+	mounts_with rust
+	unload
+	mounts_with rust proto=rdma6,port=20049 "[$SERVER6]"
+	for name in rpcrdma svcrdma xprtrdma; do
+		unload
+		modprobe "$name"
+		expect "the client after modprobe $name" "$(loaded)" = xprtrdma_rust
+	done
+}
+
+# stays_c REASON
+stays_c() {
+	unload
+	clear_log
+	mounts_with c
+	CLIENT=rust expect_logged "using the C client: $1" -eq 1
+	unload
+}
+
+configured_server() {
+	defer rm /etc/nfs.conf.d/rdma.conf
+	mkdir -p /etc/nfs.conf.d
+	printf '[nfsd]\r\n\r\n  rdma = Yes \r\n' >/etc/nfs.conf.d/rdma.conf
+	stays_c "nfs.conf has this machine serve NFS over RDMA"
+	printf '[nfsd]\r\n\r\n  rdma = No \r\n' >/etc/nfs.conf.d/rdma.conf
+	mounts_with rust
+}
+
+start_serving() {
+	modprobe nfsd
+	mountpoint -q /proc/fs/nfsd || mount -t nfsd nfsd /proc/fs/nfsd
+	echo rdma 20049 >/proc/fs/nfsd/portlist
+}
+
+# Without a thread, nfsd would keep its listeners.
+stop_serving() {
+	echo 1 >/proc/fs/nfsd/threads
+	echo 0 >/proc/fs/nfsd/threads
+	wait_until 30 "nfsd to let go" grep -qx 0 /sys/module/rpcrdma/refcnt
+}
+
+late_server() {
+	defer rm /etc/sysctl.d/server.conf
+	echo "sunrpc.svc_rdma.max_requests = 55" >/etc/sysctl.d/server.conf
+	clear_log
+	nfs_mount 4.2
+	if start_serving 2>/dev/null; then fail "nfsd listens beside the Rust client"; fi
+	expect_logged "nfsd cannot serve over RDMA while this client is in use" -eq 1
+	verified_copy "$DIR" "$REMOTE"
+	nfs_unmount
+
+	start_serving
+	expect "the module" "$(loaded)" = rpcrdma
+	expect_logged "using the C client: nfsd serves over RDMA" -eq 1
+	expect "the server's setting" "$(sysctl -n sunrpc.svc_rdma.max_requests)" -eq 55
+	stop_serving
+}
+
+running_server() {
+	defer rm -f "$DISABLED"
+	start_serving
+	says "the C client stays in charge" "$SETUP" add
+	expect "nfsd's listeners" "$(grep -c '^rdma 20049' /proc/fs/nfsd/portlist)" -gt 0
+	stop_serving
+	stays_c "$DISABLED exists"
+}
+
+unloadable_module() {
+	local module
+	module=$(modinfo -n xprtrdma_rust)
+	defer mv "$SCRATCH/module" "$module"
+	mv "$module" "$SCRATCH/module"
+	echo damaged >"$module"
+	stays_c "modprobe: ERROR: could not insert"
+}
+
+unsupported_kernel() {
+	local headers=/lib/modules/8.0.0/build
+	defer rm -r /lib/modules/8.0.0
+	mkdir -p /lib/modules/8.0.0/kernel "$headers/include/generated"
+	echo '#define UTS_RELEASE "8.0.0"' >"$headers/include/generated/utsrelease.h"
+	echo '# Linux/x86 8.0.0 Kernel Configuration' | tee "$headers/.config" >"$headers/Module.symvers"
+	says "Linux 8.0.0 is not supported" linux-run-hooks image postinst 8.0.0 /boot/vmlinuz-8.0.0 -- configure
+	says "kernel 8.0.0 keeps the C client" "$SETUP" build
+}
+
+prepare_reboot() {
+	echo "$SERVER:$EXPORT /data nfs rdma 0 0" >>/etc/fstab
+	echo "sunrpc.rdma_slot_table_entries = 77" >/etc/sysctl.d/rdma.conf
+}
+
+add_case "the package takes over from the C client" installing
+add_case "each name of the C module loads ours" on_demand
+add_case "a server in nfs.conf keeps the C client" configured_server
+add_case "a server that starts later gets the C module, or is told why not" late_server
+add_case "a running server keeps the C client for good" running_server
+add_case "a module that does not load leaves the C client" unloadable_module
+add_case "a kernel that cannot have the module installs all the same" unsupported_kernel
+prepare_reboot
+run_cases
