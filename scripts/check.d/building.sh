@@ -39,5 +39,6 @@ check_kunitconfig() {
 	need_kernel stock
 	folder=$(checkout_folder "kunit-$KERNEL")
 	mkdir -p "$CACHE/$folder"
-	in_root scripts/lab.d/kernel kunit "/lab/cache/$folder" "/lab/cache/$LINUX"
+	in_root scripts/lab.d/kernel kunit "/lab/cache/$folder" "/lab/cache/$LINUX" 2>&1 |
+		tee "$WORK/kunit.log" && ! grep -q 'warning:' "$WORK/kunit.log"
 }
