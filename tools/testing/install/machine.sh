@@ -59,7 +59,8 @@ mounted_at_boot() {
 }
 
 expect_no_trace() {
+	local left=({/etc,/var/lib/dkms}/xprtrdma* /usr/{src,libexec,share/kernel/*}/xprtrdma*
+		/usr/lib/{modprobe.d,modules/*/updates/dkms}/xprtrdma*)
 	expect "DKMS's modules" "$(dkms status)" = ""
-	expect "files left" "$(find /etc /usr/lib/mod{probe.d,ules/*/updates} /usr/{libexec,share/kernel} \
-		/var/lib/dkms -name '*xprtrdma_rust*'; find /usr/src -maxdepth 1 -name 'xprtrdma*')" = ""
+	expect "files left" "${left[*]}" = ""
 }

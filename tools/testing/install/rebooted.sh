@@ -13,7 +13,7 @@ at_boot() {
 
 one_installation() {
 	git clone --quiet file:///srv/project.git "$CLONE"
-	if make -C "$CLONE" install 2>"$SCRATCH/why"; then fail "it installed over the package"; fi
+	if make -sC "$CLONE" install 2>"$SCRATCH/why"; then fail "it installed over the package"; fi
 	says "the package xprtrdma-rust-dkms is installed" cat "$SCRATCH/why"
 }
 
@@ -28,7 +28,7 @@ clone_in_the_way() {
 	local folder=/usr/src/xprtrdma_rust-0.1
 	mv "$CLONE" "$folder"
 	defer mv "$folder" "$CLONE"
-	if make -C "$folder" uninstall 2>"$SCRATCH/why"; then fail "it ran"; fi
+	if make -sC "$folder" uninstall 2>"$SCRATCH/why"; then fail "it ran"; fi
 	says "Move your clone elsewhere" cat "$SCRATCH/why"
 }
 
