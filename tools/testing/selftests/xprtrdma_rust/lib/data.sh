@@ -54,7 +54,7 @@ run_fio() {
 # start_fio OPTION...: keeps fio's jobs going in the background until stop_fio.
 start_fio() {
 	"${FIO[@]}" --aux-path="$SCRATCH" --trigger-file="$SCRATCH/stop" --time_based \
-		--runtime=1000 "$@" 2>"$SCRATCH/fio" &
+		--runtime=1000d "$@" 2>"$SCRATCH/fio" &
 	FIO_JOB=$!
 }
 
