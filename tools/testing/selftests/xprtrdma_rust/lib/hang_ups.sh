@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Having nfsd end all its connections again and again, which works on any kernel.
+# Having the server end all its connections again and again, which works on any kernel.
 
 # Runs in the server: sets CALLS3 and CALLS4 to how many calls of each version nfsd has taken.
 count_calls() {
@@ -11,15 +11,14 @@ count_calls() {
 	CALLS3=$((${BASH_REMATCH[1]// /+})) CALLS4=$((${BASH_REMATCH[2]// /+}))
 }
 
-# Runs in the server, and prints commands for ip. nfsd closes its connections to an address that any
-# interface loses, though the link keeps its own copy.
+# plan_hang_ups SEED CALLS ORDER: runs in the server, and prints ORDER whenever a hang-up is due.
 plan_hang_ups() {
 	local calls never due3=0 due4=0
 	RANDOM=$1
 	exec {never}<> <(:)
 	while count_calls; do
 		if ((CALLS3 >= due3 && CALLS4 >= due4)); then
-			printf 'address %s %s/32 dev lo\n' add "$SERVER" delete "$SERVER"
+			echo "$3"
 			calls=$(($2 + RANDOM % $2))
 			due3=$((CALLS3 + calls)) due4=$((CALLS4 + calls))
 		fi
@@ -27,12 +26,13 @@ plan_hang_ups() {
 	done
 }
 
-# start_hang_ups SEED CALLS: between two hang-ups, NFS 3 and NFS 4 each get from CALLS to twice as
-# many calls through. So they come as fast as the guests allow, and starve neither.
+# start_hang_ups SEED CALLS ORDER COMMAND: COMMAND runs in the server, and hangs up each time that it
+# reads ORDER. Between two hang-ups, NFS 3 and NFS 4 each get from CALLS to twice as many calls
+# through. So they come as fast as the guests allow, and starve neither.
 start_hang_ups() {
 	HANG_UPS=$(on_server "$(declare -f count_calls plan_hang_ups)
 		renice -n -20 \$\$ >/dev/null
-		plan_hang_ups $1 $2 > >(exec ip -batch - &>/dev/null) 2>/dev/null &
+		plan_hang_ups $1 $2 ${3@Q} > >(exec &>/dev/null && exec $4) 2>/dev/null &
 		echo \$!")
 	defer stop_hang_ups
 }

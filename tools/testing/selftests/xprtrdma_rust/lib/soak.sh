@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 #
 # The soak: verified I/O and metadata work on two mounts with several transports each, while their
-# connections keep failing. It needs hang_ups.sh, nfsd.sh, outages.sh, victims.sh and xprts.sh.
+# connections keep failing. It needs hang_ups.sh, nfsd.sh, outages.sh, soak_server.sh, victims.sh
+# and xprts.sh.
 #
 # The seed fixes the order and strength of the faults, but not the calls that they hit.
 
@@ -41,7 +42,7 @@ await_reconnects() {
 # The server ends all connections at once. With fail_sunrpc, the client also ends single ones.
 start_disconnects() {
 	roll 0 32767
-	start_hang_ups "$REPLY" 12
+	start_hang_ups "$REPLY" "$HANG_UP_CALLS" "$HANG_UP_ORDER" "$HANG_UP_COMMAND"
 	[[ -d $FAIL_SUNRPC ]] || return 0
 	roll 30 50
 	set_value "$FAIL_SUNRPC/interval" "$REPLY"
@@ -115,8 +116,8 @@ metadata_work() {
 }
 
 # A restart loses the server's record of what it has run, so no metadata work spans one.
-restart_server() {
-	restart_nfsd
+survive_restart() {
+	restart_server
 	expect_progress
 	RESTARTS=$((RESTARTS + 1))
 }
@@ -137,12 +138,12 @@ report() {
 
 # Small queues at both ends make a connection cheap.
 mount_for_soak() {
-	local version grant=/proc/sys/sunrpc/svc_rdma/max_requests
-	defer on_server "echo $(on_server "cat $grant && echo $SOAK_SLOTS >$grant") >$grant"
+	local version
+	prepare_server "$SOAK_SLOTS"
 	set_tunable rdma_slot_table_entries "$SOAK_SLOTS"
 	MOUNTS=() FOLDERS=()
 	for version in 3 4.2; do
-		nfs_mount_several "$version" "$TRANSPORTS_PER_MOUNT"
+		nfs_mount_several "$version" "$TRANSPORTS_PER_MOUNT" "${MOUNT_OPTIONS[$version]}"
 		mkdir "$DIR"/{listed,dbench}
 		MOUNTS+=("$MNT") FOLDERS+=("$DIR")
 	done
@@ -152,7 +153,7 @@ mount_for_soak() {
 soak_round() {
 	local end
 	metadata_work
-	restart_server
+	survive_restart
 	take_stock
 	end=$((RECONNECTS + 500))
 	while ((RECONNECTS < end && RECONNECTS < GOAL)); do

@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2034 # soak.sh uses the variables
+#
+# The server that the soak's mounts connect to. On siw, Linux's RDMA server corrupts its own memory
+# when connections keep ending, so there the scripted server stands in front of nfsd.
+
+declare -A MOUNT_OPTIONS
+[[ $PROVIDER != siw ]] || source "$LIB/scripted.sh"
+
+# prepare_server GRANT: sets MOUNT_OPTIONS by version, and what start_hang_ups needs.
+prepare_server() {
+	if [[ $PROVIDER == siw ]]; then
+		prepare_scripted_server "$1"
+	else
+		prepare_nfsd "$1"
+	fi
+}
+
+prepare_nfsd() {
+	local grant=/proc/sys/sunrpc/svc_rdma/max_requests
+	defer on_server "echo $(on_server "cat $grant && echo $1 >$grant") >$grant"
+	MOUNT_OPTIONS=([3]=rdma [4.2]=rdma)
+	# nfsd closes its connections to an address that any interface loses, though the link keeps its
+	# own copy.
+	HANG_UP_ORDER="address add $SERVER/32 dev lo"$'\n'"address delete $SERVER/32 dev lo"
+	HANG_UP_COMMAND="ip -batch -"
+	HANG_UP_CALLS=12
+}
+
+prepare_scripted_server() {
+	tell "reset; set grant $1"
+	defer tell reset
+	# It serves no NFS 4 call that offers a Write chunk, so those READs must fit inline.
+	MOUNT_OPTIONS=([3]="rdma,port=$SCRIPTED_PORT" [4.2]="rdma,port=$SCRIPTED_PORT,rsize=2048")
+	HANG_UP_ORDER=disconnect
+	HANG_UP_COMMAND="cat >/dev/tcp/127.0.0.1/$CONTROL_PORT"
+	# Or the many small READs would leave the metadata work hardly a call on each connection.
+	HANG_UP_CALLS=100
+}
+
+# The scripted server is down for as long as nfsd is. It would otherwise keep connecting to a
+# listener that is closing, and then lockdep objects to how siw takes sk_callback_lock.
+restart_server() {
+	[[ $PROVIDER != siw ]] || tell "set admission reject; disconnect"
+	restart_nfsd
+	[[ $PROVIDER != siw ]] || tell "set admission accept"
+}
