@@ -3,6 +3,9 @@
 #
 # Having the server end all its connections again and again, which works on any kernel.
 
+# In the server, with a line for each hang-up.
+HANG_UP_LOG=/tmp/hang-ups
+
 # Runs in the server: sets CALLS3 and CALLS4 to how many calls of each version nfsd has taken.
 count_calls() {
 	local table pattern=$'proc3 [0-9]+ ([0-9 ]+)\nproc4 [0-9]+ ([0-9 ]+)'
@@ -19,6 +22,7 @@ plan_hang_ups() {
 	while count_calls; do
 		if ((CALLS3 >= due3 && CALLS4 >= due4)); then
 			echo "$3"
+			echo "$CALLS3 $CALLS4" >>"$HANG_UP_LOG"
 			calls=$(($2 + RANDOM % $2))
 			due3=$((CALLS3 + calls)) due4=$((CALLS4 + calls))
 		fi
@@ -31,10 +35,15 @@ plan_hang_ups() {
 # through. So they come as fast as the guests allow, and starve neither.
 start_hang_ups() {
 	HANG_UPS=$(on_server "$(declare -f count_calls plan_hang_ups)
+		HANG_UP_LOG=$HANG_UP_LOG && : >$HANG_UP_LOG
 		renice -n -20 \$\$ >/dev/null
 		plan_hang_ups $1 $2 ${3@Q} > >(exec &>/dev/null && exec $4) 2>/dev/null &
 		echo \$!")
 	defer stop_hang_ups
+}
+
+count_hang_ups() {
+	on_server "wc -l <$HANG_UP_LOG"
 }
 
 stop_hang_ups() {

@@ -151,8 +151,11 @@ mount_for_soak() {
 
 # Every kind of fault, and then only kills and disconnects for a while.
 soak_round() {
-	local end
+	local end hang_ups
+	hang_ups=$(count_hang_ups)
 	metadata_work
+	# fail_sunrpc alone would keep the reconnects coming. The first hang-up waits for no call.
+	expect "the server's hang-ups" "$(count_hang_ups)" -gt $((hang_ups + 1))
 	survive_restart
 	take_stock
 	end=$((RECONNECTS + 500))
@@ -187,4 +190,5 @@ soak() {
 	for MNT in "${MOUNTS[@]}"; do
 		nfs_unmount reconnected
 	done
+	expect_well_formed_calls
 }

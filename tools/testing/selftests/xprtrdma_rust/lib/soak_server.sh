@@ -45,3 +45,10 @@ restart_server() {
 	restart_nfsd
 	[[ $PROVIDER != siw ]] || tell "set admission accept"
 }
+
+# Only the scripted server counts these. A reconnect hides them from the application.
+expect_well_formed_calls() {
+	[[ $PROVIDER == siw ]] || return 0
+	expect_server mistakes = 0
+	expect_server oversized = 0
+}
