@@ -3,7 +3,7 @@
 #
 # Having the server end all its connections again and again, which works on any kernel.
 
-# In the server, with a line for each hang-up.
+# In the server, with a line for each hang-up but the first, which waits for no call.
 HANG_UP_LOG=/tmp/hang-ups
 
 # Runs in the server: sets CALLS3 and CALLS4 to how many calls of each version nfsd has taken.
@@ -22,7 +22,7 @@ plan_hang_ups() {
 	while count_calls; do
 		if ((CALLS3 >= due3 && CALLS4 >= due4)); then
 			echo "$3"
-			echo "$CALLS3 $CALLS4" >>"$HANG_UP_LOG"
+			((due3 == 0)) || echo "$CALLS3 $CALLS4" >>"$HANG_UP_LOG"
 			calls=$(($2 + RANDOM % $2))
 			due3=$((CALLS3 + calls)) due4=$((CALLS4 + calls))
 		fi

@@ -55,10 +55,32 @@ stop_disconnects() {
 	[[ ! -d $FAIL_SUNRPC ]] || write_value "$FAIL_SUNRPC/times" 0
 }
 
+has_hung_up_more() {
+	(($(count_hang_ups) > $1))
+}
+
+# fail_sunrpc alone would keep the reconnects coming, and so hide a server that no longer hangs up.
+await_hang_up() {
+	local hang_ups
+	hang_ups=$(count_hang_ups)
+	wait_until 300 "the server to hang up" has_hung_up_more "$hang_ups"
+}
+
+# list_and_mark FOLDER MARK
+list_and_mark() {
+	keep_listing "$1"
+	: >"$2"
+}
+
+# The reconnects may come sooner than a new process makes its first call.
 kill_callers() {
-	local folder
+	local folder mark marks=()
 	for folder in "${FOLDERS[@]}"; do
-		start_victim keep_listing "$folder/listed"
+		marks+=("$SCRATCH/victim-$((KILLS + ${#marks[@]}))")
+		start_victim list_and_mark "$folder/listed" "${marks[-1]}"
+	done
+	for mark in "${marks[@]}"; do
+		wait_until 300 "a victim's first listing" test -e "$mark"
 	done
 	roll 1 $((4 * TRANSPORTS_PER_MOUNT))
 	await_reconnects "$REPLY"
@@ -107,6 +129,7 @@ metadata_work() {
 		"run_$tool" "$seed" &>"$SCRATCH/$tool" &
 		job[$tool]=$!
 	done
+	await_hang_up
 	"${faults[seed % 2]}"
 	"${faults[1 - seed % 2]}"
 	for tool in "${!job[@]}"; do
@@ -151,11 +174,8 @@ mount_for_soak() {
 
 # Every kind of fault, and then only kills and disconnects for a while.
 soak_round() {
-	local end hang_ups
-	hang_ups=$(count_hang_ups)
+	local end
 	metadata_work
-	# fail_sunrpc alone would keep the reconnects coming. The first hang-up waits for no call.
-	expect "the server's hang-ups" "$(count_hang_ups)" -gt $((hang_ups + 1))
 	survive_restart
 	take_stock
 	end=$((RECONNECTS + 500))
@@ -174,6 +194,8 @@ soak() {
 	mount_for_soak
 	defer set_loss 0 0
 	LOAD_SIZES="1500 4099 32771" start_verified_load "${FOLDERS[@]}"
+	# fio is slow to start, and a short round could end without it.
+	expect_progress
 	# The load would leave this shell little of the CPU.
 	renice -n -20 "$BASHPID" >/dev/null
 
