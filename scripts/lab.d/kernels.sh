@@ -52,7 +52,7 @@ need_kernel() {
 	debug)
 		key+=$(grep -E '^(# )?CONFIG_' "$PROJECT/scripts/lab.d/debug.config" | sort)
 		KERNEL=debug-$(digest <<<"$key")
-		cached "$KERNEL" "building the debug kernel (about 30 minutes on 2 cores)" fill_kernel
+		cached "$KERNEL" "building the debug kernel (about 20 minutes on 2 cores)" fill_kernel
 		;;
 	esac
 }
