@@ -3,8 +3,15 @@
 # Out of tree no Kconfig runs: the options are variables on make's command line.
 ifdef KBUILD_EXTMOD
 CONFIG_XPRTRDMA_RUST := m
+CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND := y
+rustflags-$(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND) += --cfg CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND
 rustflags-$(CONFIG_XPRTRDMA_RUST_PHYSICAL) += --cfg CONFIG_XPRTRDMA_RUST_PHYSICAL
 rustflags-$(CONFIG_XPRTRDMA_RUST_KUNIT_TEST) += --cfg CONFIG_XPRTRDMA_RUST_KUNIT_TEST
+endif
+
+# The module would still compile with such a SUNRPC, and would race with it.
+ifneq ($(findstring recv_lock,$(file <$(srctree)/include/linux/sunrpc/xprt.h)),)
+$(error this kernel's SUNRPC guards replies with recv_lock, and xprtrdma_rust takes queue_lock: keep the C client)
 endif
 
 # For rust/kernel_ext/compat.rs.

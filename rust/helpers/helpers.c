@@ -4,6 +4,8 @@
  * The bindings drop the rust_ext_ prefix.
  */
 
+#include "debugfs.c"
 #include "ib.c"
 #include "kernel.c"
+#include "net.c"
 #include "sunrpc.c"

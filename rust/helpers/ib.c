@@ -89,7 +89,24 @@ void rust_ext_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg,
 	ib_dma_unmap_sg(dev, sg, entries, dir);
 }
 
-bool rust_ext_ib_device_is_siw(struct ib_device *dev)
+bool rust_ext_ib_dma_may_bounce(struct ib_device *dev)
 {
-	return dev->ops.driver_id == RDMA_DRIVER_SIW;
+	/* Only swiotlb limits the size of a mapping. */
+	return !ib_uses_virt_dma(dev) &&
+	       dma_max_mapping_size(dev->dma_device) != SIZE_MAX;
+}
+
+enum rdma_driver_id rust_ext_ib_driver_id(struct ib_device *dev)
+{
+	return dev->ops.driver_id;
+}
+
+bool rust_ext_rdma_id_is_roce(struct rdma_cm_id *id)
+{
+	return rdma_protocol_roce(id->device, id->port_num);
+}
+
+int rust_ext_ib_mtu_enum_to_int(enum ib_mtu mtu)
+{
+	return ib_mtu_enum_to_int(mtu);
 }

@@ -5,6 +5,7 @@
 #include <linux/highmem.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
+#include <linux/random.h>
 #include <linux/ratelimit.h>
 #include <linux/scatterlist.h>
 #include <linux/sched/mm.h>
@@ -167,4 +168,9 @@ struct net *rust_ext_current_net(void)
 u64 rust_ext_net_cookie(const struct net *net)
 {
 	return net->net_cookie;
+}
+
+u64 rust_ext_get_random_u64(void)
+{
+	return get_random_u64();
 }

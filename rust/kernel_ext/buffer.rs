@@ -28,6 +28,7 @@ impl Buffer {
     pub(crate) fn new(len: usize, gfp: bindings::gfp_t) -> Result<Self> {
         // SAFETY: `kzalloc` accepts any size. For zero it returns a pointer that is not null.
         let data = NonNull::new(unsafe { bindings::kzalloc(len, gfp) }).ok_or(ENOMEM)?;
+        // INVARIANT: `kzalloc` has just returned `len` bytes.
         Ok(Self {
             data: data.cast(),
             len,
@@ -42,6 +43,13 @@ impl Buffer {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Whether the `len` bytes at `start` are all in the buffer.
+    #[inline]
+    pub(crate) fn contains(&self, start: *const u8, len: usize) -> bool {
+        let offset = start.addr().wrapping_sub(self.as_ptr().addr());
+        self.len.checked_sub(offset).is_some_and(|rest| len <= rest)
     }
 }
 

@@ -2,9 +2,9 @@
 
 //! Everything that differs between Linux 7.2 and 7.3. Kbuild sets `LINUX_7_2`.
 
-use crate::bindings;
-use core::{borrow::Borrow, cell::UnsafeCell};
-use kernel::{module_param::ModuleParamAccess, prelude::*, sync::Arc};
+use crate::static_arc::StaticArc;
+use core::borrow::Borrow;
+use kernel::module_param::ModuleParamAccess;
 
 /// Declares the error codes that the `kernel` crate has only since 7.3.
 macro_rules! error_codes {
@@ -15,7 +15,9 @@ macro_rules! error_codes {
         #[cfg(LINUX_7_2)]
         #[doc = concat!("`", stringify!($name), "`.")]
         // SAFETY: An `Error` has one field, a negative errno. `transmute` checks that it is as large.
-        pub const $name: Error = unsafe { core::mem::transmute(-(kernel::bindings::$name as i32)) };
+        pub const $name: kernel::error::Error = unsafe {
+            core::mem::transmute(-(kernel::bindings::$name as i32))
+        };
     )*};
 }
 
@@ -24,6 +26,7 @@ error_codes!(
     EAFNOSUPPORT,
     EBADSLT,
     ECONNREFUSED,
+    EHOSTUNREACH,
     ENETUNREACH,
     ENOBUFS,
     ENOTCONN,
@@ -32,7 +35,8 @@ error_codes!(
 );
 
 /// No header of 7.2 has it.
-pub(crate) const CONFIGFS_MAGIC: c_ulong = 0x6265_6570;
+#[cfg(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND)]
+pub(crate) const CONFIGFS_MAGIC: kernel::ffi::c_ulong = 0x6265_6570;
 
 /// One of a device's limits, which are signed in 7.2.
 pub(crate) fn device_limit(limit: impl TryInto<u32>) -> u32 {
@@ -63,44 +67,4 @@ pub use configfs_attrs_in_module as configfs_attrs;
 /// A static place for the data of a configfs subsystem, whose own type must then have no size.
 ///
 /// 7.2 takes a subsystem for a group, and so may look for its data at the wrong offset.
-///
-/// # Invariants
-///
-/// `data` is used only under bit 0 of `lock`.
-pub struct SubsystemData<T> {
-    lock: UnsafeCell<c_ulong>,
-    data: UnsafeCell<Option<Arc<T>>>,
-}
-
-// SAFETY: The lock orders all access, and any thread may have or drop an `Arc` of such a `T`.
-unsafe impl<T: Send + Sync> Sync for SubsystemData<T> {}
-
-impl<T> SubsystemData<T> {
-    /// A place with nothing in it.
-    pub const fn empty() -> Self {
-        Self {
-            lock: UnsafeCell::new(0),
-            data: UnsafeCell::new(None),
-        }
-    }
-
-    fn locked<R>(&self, f: impl FnOnce(&mut Option<Arc<T>>) -> R) -> R {
-        // SAFETY: The word is valid, and while we hold its bit nobody else uses `data`.
-        unsafe {
-            bindings::bit_spin_lock(0, self.lock.get());
-            let result = f(&mut *self.data.get());
-            bindings::bit_spin_unlock(0, self.lock.get());
-            result
-        }
-    }
-
-    /// Puts `data` in the place of what was there.
-    pub fn set(&self, data: Option<Arc<T>>) {
-        drop(self.locked(|old| core::mem::replace(old, data)));
-    }
-
-    /// What was last set.
-    pub fn get(&self) -> Option<Arc<T>> {
-        self.locked(|data| data.clone())
-    }
-}
+pub type SubsystemData<T> = StaticArc<T>;

@@ -60,12 +60,11 @@ pub fn mark_written(path: Path<'_>) {
 }
 
 fn search(search: Search<'_>) -> c_int {
+    // SAFETY: There is always a current task.
+    let files = unsafe { bindings::current_files() };
     // SAFETY: A task's own file table is null or valid. `visit` is called only during the call, with
     // the pointer that it expects.
-    unsafe {
-        let files = bindings::current_files();
-        bindings::iterate_fd(files, 0, Some(visit), (&raw const search).cast())
-    }
+    unsafe { bindings::iterate_fd(files, 0, Some(visit), (&raw const search).cast()) }
 }
 
 /// # Safety
@@ -74,31 +73,33 @@ fn search(search: Search<'_>) -> c_int {
 unsafe extern "C" fn visit(search: *const c_void, file: *mut bindings::file, _: c_uint) -> c_int {
     let file = file.cast::<file>();
     let mut buffer = [0; PATH_LEN];
-    // SAFETY: Both are valid by the contract, and an open file keeps its dentry and inode. The path
-    // is an error or a C string within `buffer`. The flags and the position are aligned integers.
-    // Another thread may move the position meanwhile, but any value is one that `lseek()` could set.
-    unsafe {
-        let search = &*search.cast::<Search<'_>>();
-        let flags = (&raw const (*file).f_flags).read_volatile();
-        let magic = (*(*(*file).f_inode).i_sb).s_magic;
-        if flags & O_ACCMODE == O_RDONLY || magic != CONFIGFS_MAGIC {
-            return 0;
-        }
-        let path = bindings::file_path_in_fs(file.cast(), buffer.as_mut_ptr(), PATH_LEN as c_int);
-        if !from_err_ptr(path).is_ok_and(|path| search.matches(CStr::from_char_ptr(path))) {
-            return 0;
-        }
+    // SAFETY: It is valid by the contract.
+    let search = unsafe { &*search.cast::<Search<'_>>() };
+    // SAFETY: The file is open, and its flags are an aligned integer.
+    let flags = unsafe { (&raw const (*file).f_flags).read_volatile() };
+    // SAFETY: An open file keeps its inode, and that its superblock.
+    let magic = unsafe { (*(*(*file).f_inode).i_sb).s_magic };
+    if flags & O_ACCMODE == O_RDONLY || magic != CONFIGFS_MAGIC {
+        return 0;
+    }
+    let (start, len) = (buffer.as_mut_ptr(), PATH_LEN as c_int);
+    // SAFETY: An open file keeps its dentry, and `buffer` is that long.
+    let path = from_err_ptr(unsafe { bindings::file_path_in_fs(file.cast(), start, len) });
+    // SAFETY: What is no error is a C string within `buffer`.
+    if !path.is_ok_and(|path| search.matches(unsafe { CStr::from_char_ptr(path) })) {
+        return 0;
+    }
 
-        let position = &raw mut (*file).f_pos;
-        if position.read_volatile() != 0 {
-            return CONTINUED;
-        }
-        if search.mark {
-            position.write_volatile(1);
-        }
-        match flags & O_APPEND {
-            0 => START,
-            _ => END,
-        }
+    // SAFETY: The file is open, and its position is an aligned integer.
+    if unsafe { (&raw const (*file).f_pos).read_volatile() } != 0 {
+        return CONTINUED;
+    }
+    if search.mark {
+        // SAFETY: Another thread may move the position too, but `lseek()` could set any value.
+        unsafe { (&raw mut (*file).f_pos).write_volatile(1) };
+    }
+    match flags & O_APPEND {
+        0 => START,
+        _ => END,
     }
 }

@@ -10,13 +10,18 @@ pub use ext_bindings as bindings;
 
 mod buffer;
 pub mod compat;
+#[cfg(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND)]
 pub mod configfs;
+pub mod debugfs;
 pub mod ib;
+pub mod icmp;
 pub mod loan;
 pub mod memalloc;
 pub mod net;
+pub mod random;
 pub mod ratelimit;
 mod ring;
+pub mod static_arc;
 pub mod sunrpc;
 pub mod sysctl;
 pub mod tracepoint;

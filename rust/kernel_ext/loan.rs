@@ -23,6 +23,7 @@ pub(crate) struct Lender(Atomic<i32>);
 
 impl Lender {
     pub(crate) const fn new() -> Self {
+        // INVARIANT: The count is zero, and callers of `lend` wait until it is again.
         Self(Atomic::new(0))
     }
 
@@ -32,6 +33,7 @@ impl Lender {
     #[inline]
     pub(crate) unsafe fn lend(&self) -> Loan {
         self.0.add(1, Relaxed);
+        // INVARIANT: We have just added its one.
         Loan(NonNull::from(&self.0))
     }
 
@@ -142,6 +144,7 @@ impl<'a> Span<'a> {
             Backing::Virtual(p) => (Backing::Virtual(p.wrapping_sub(in_page(p))), in_page(p)),
             Backing::Pages(_) => (backing, 0),
         };
+        // INVARIANT: The address has been rounded down, and the rest is the contract.
         Self {
             backing,
             offset: offset + skipped,

@@ -28,6 +28,7 @@ impl RateLimit {
     /// Allows `burst` events in every `seconds`. `name` heads the line that counts the others.
     pub fn new(name: &'static CStr, burst: u8, seconds: u8) -> impl PinInit<Self> {
         let interval = c_int::from(seconds) * bindings::HZ as c_int;
+        // INVARIANT: `ratelimit_state_init()` initialises `state`.
         pin_init!(Self {
             name,
             state <- Opaque::ffi_init(move |state| {

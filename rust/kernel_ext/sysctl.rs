@@ -96,6 +96,7 @@ impl Registration {
         let header = unsafe {
             bindings::register_sysctl_sz(path.as_char_ptr(), table.as_ptr(), table.len())
         };
+        // INVARIANT: `header` has just been made for `table`.
         Ok(Self {
             header: NonNull::new(header).ok_or(ENOMEM)?,
             _table: table,

@@ -41,6 +41,7 @@ unsafe impl<J: Job> Sync for Worker<J> {}
 impl<J: Job> Worker<J> {
     /// Makes a worker that is not scheduled.
     pub fn new(job: impl PinInit<J, Error>) -> impl PinInit<Self, Error> {
+        // INVARIANT: `init_delayed_work()` initialises `work` with `run`.
         try_pin_init!(Self {
             job <- job,
             work <- Opaque::ffi_init(|work| {
@@ -48,6 +49,11 @@ impl<J: Job> Worker<J> {
                 unsafe { bindings::init_delayed_work(work, Some(run::<J>)) }
             }),
         })
+    }
+
+    /// The job.
+    pub fn job(&self) -> &J {
+        &self.job
     }
 
     /// Has the job run after `delay`, unless it is scheduled already. This does not sleep.

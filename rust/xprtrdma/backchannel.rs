@@ -4,21 +4,23 @@
 
 use crate::{
     cause::Cause,
-    connection::Queues,
+    connection::Connection,
     proto::{
-        call::{Header, Offer},
+        call::{encode_chunk_error, Header, Offer, CHUNK_ERROR_LEN},
         limits::BACKCHANNEL_CREDITS,
         plan::{CallMode, ReplyMode, Thresholds},
         private_data::MIN_THRESHOLD,
+        reply::layout::without_stray_bytes,
         wire::{Xid, FIXED_HEADER_LEN},
     },
-    sender::{Draft, Purpose},
-    transport::RdmaTransport,
+    send_builder::SendBuilder,
+    send_queue::Purpose,
+    xprt::RdmaTransport,
 };
-use kernel::{page::PAGE_SIZE, prelude::*, sync::atomic::Relaxed};
+use kernel::{page::PAGE_SIZE, prelude::*};
 use kernel_ext::{
     compat::ENOBUFS,
-    sunrpc::{CallbackReply, Locked},
+    sunrpc::{CallbackReply, SendLocked},
 };
 
 /// The longest callback or reply. Between connections, it is what any connection can carry.
@@ -27,32 +29,42 @@ pub(crate) fn max_len(thresholds: Option<Thresholds>) -> usize {
     threshold.min(PAGE_SIZE) - FIXED_HEADER_LEN
 }
 
-pub(crate) fn receive_call(qp: &Queues, xid: Xid, call: &[u8]) {
-    let xprt = qp.xprt();
+/// Has a callback answered. `call` is `None` if it has chunks, and the answer is then ERR_CHUNK.
+pub(crate) fn receive_call(conn: &Connection, xid: Xid, call: Option<&[u8]>) {
+    let xprt = conn.xprt();
     let dropped = |why| {
         xprt.reporter
             .bad_message(Some(xid), fmt!("dropped a callback"), why);
     };
 
-    if !xprt.serves_callbacks.load(Relaxed) {
+    if !xprt.serves_callbacks() {
         xprt.stats.bad_replies.add(1);
         return dropped(c"this mount has no backchannel");
     }
-    let Some(slot) = xprt.requests.lock().take_for_callback() else {
-        return qp.health.fail(Cause::TooManyCallbacks);
+    let Some(slot) = xprt.with_requests(|requests| requests.take_for_callback()) else {
+        return conn.health.fail(Cause::TooManyCallbacks);
     };
-    match xprt.deliver_callback(slot, call) {
-        Ok(()) => xprt.stats.callbacks.add(1),
+    let queued = match call {
+        Some(call) => xprt.deliver_callback(slot, without_stray_bytes(call)),
+        None => xprt.refuse_callback(slot, xid.0),
+    };
+    match queued {
+        Ok(()) if call.is_some() => xprt.stats.callbacks.add(1),
+        Ok(()) => {
+            xprt.stats.bad_replies.add(1);
+            let what = fmt!("refused a callback with ERR_CHUNK");
+            xprt.reporter.bad_message(Some(xid), what, c"it has chunks");
+        }
         // The server sends a callback again only on a new connection.
-        Err(ENOMEM) => qp.health.fail(ENOMEM.into()),
+        Err(ENOMEM) => conn.health.fail(ENOMEM.into()),
         Err(_) => dropped(c"the mount is going away"),
     }
 }
 
 /// Sends a reply. It uses up no forward credit, though SUNRPC queues it behind calls that lack one.
 pub(crate) fn send_reply(
-    xprt: &Locked<'_, RdmaTransport>,
-    qp: &Queues,
+    xprt: &SendLocked<'_, RdmaTransport>,
+    conn: &Connection,
     reply: CallbackReply<'_>,
 ) -> Result {
     let header = Header {
@@ -65,11 +77,18 @@ pub(crate) fn send_reply(
             segments: &[],
         },
     };
-    let len = header.len() + reply.size();
+    let len = match reply.is_refusal() {
+        true => CHUNK_ERROR_LEN,
+        false => header.len() + reply.size(),
+    };
 
-    let mut draft = Draft::new(xprt, qp, reply.slot())?;
-    match draft.fill(len, |_, bytes| reply.copy_to(header.encode(bytes)?)) {
-        Ok(()) => draft.post(len, Purpose::CallbackReply, || ()),
+    let mut builder = SendBuilder::new(xprt, conn, reply.slot())?;
+    let filled = builder.fill(len, |_, bytes| match reply.is_refusal() {
+        true => encode_chunk_error(header.xid, header.credits, bytes),
+        false => reply.copy_to(header.encode(bytes)?),
+    });
+    match filled {
+        Ok(()) => builder.post(len, Purpose::CallbackReply, || ()),
         Err(ENOMEM) => Err(ENOBUFS),
         Err(_) => {
             xprt.stats.failed_marshals.add(1);

@@ -2,21 +2,26 @@
 
 //! Why a connection could not be made or has ended, in words for an administrator.
 
+use crate::proto::recovery::{path::Fault, round::Failure, End};
 use core::fmt;
 use kernel::prelude::*;
 use kernel_ext::{
-    compat::{EADDRNOTAVAIL, ECONNREFUSED, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
-    ib::{ConnectError, Loss, Rejection, Status},
+    compat::{EADDRNOTAVAIL, ECONNREFUSED, EHOSTUNREACH, ENETUNREACH, ENOBUFS, ENOTCONN, EPROTO},
+    ib::{self, CmEvent, ConnectError, Rejection, WcStatus, Work},
 };
 
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     Connect(ConnectError),
     NoFastRegistration,
+    NoLocalInvalidation,
+    PagesTooLarge,
     QueuesTooSmall,
+    LosesCalls,
+    OtherServer,
 
-    Lost(Loss),
-    Work(Status),
+    Lost(CmEvent),
+    Work(ib::Failure),
     Post(Error),
     TimedOut,
     Retransmission,
@@ -27,6 +32,8 @@ pub(crate) enum Cause {
     Injected,
     /// The transport was assigned another path or traffic class.
     Moved,
+    /// Calls that the server may have dropped are to be sent again.
+    Repeat,
     /// SUNRPC closed a healthy connection.
     Requested,
 }
@@ -46,33 +53,71 @@ impl From<Error> for Cause {
     }
 }
 
+impl From<Fault<Cause>> for Cause {
+    fn from(fault: Fault<Cause>) -> Self {
+        match fault {
+            Fault::Failed(cause) => cause,
+            Fault::NoAnswer => Self::Connect(ConnectError::Unreachable),
+            Fault::LosesCalls => Self::LosesCalls,
+            Fault::OtherServer => Self::OtherServer,
+        }
+    }
+}
+
+/// What tasks are told when a connect fails.
+///
+/// `call_connect_status()` retries each of these on a hard mount, except `ENETUNREACH` outside the
+/// first network namespace. `mount.nfs` retries `EHOSTUNREACH` and `ECONNREFUSED`.
+pub(crate) fn connect_error(failure: Failure, cause: Cause) -> Error {
+    match (failure, cause) {
+        (Failure::NoRoute, _) => ENETUNREACH,
+        // mount.nfs has a hint about RDMA routing for this one.
+        (Failure::NoDevice, _) => EPROTO,
+        (_, Cause::Connect(ConnectError::Rejected(Rejection::Stale)) | Cause::Lost(_)) => ENOTCONN,
+        (Failure::Local, _) | (_, Cause::Connect(ConnectError::Local(_))) => ENOBUFS,
+        (Failure::Unreachable, _) => EHOSTUNREACH,
+        (Failure::Refused | Failure::Busy, _) => ECONNREFUSED,
+    }
+}
+
 impl Cause {
-    /// What tasks are told when this stops a connect.
-    ///
-    /// SUNRPC retries each of these on a hard mount. Any other error would reach the application.
-    pub(crate) fn connect_error(self) -> Error {
+    /// What this shows, if it has stopped an attempt to connect.
+    pub(crate) fn failure(self) -> Failure {
         use ConnectError::*;
         match self {
-            Self::Connect(Address(ENOMEM) | Local(_)) => ENOBUFS,
-            Self::Connect(Address(ENETUNREACH) | Route | Unreachable) => ENETUNREACH,
-            // mount.nfs has a hint about RDMA routing for this one.
-            Self::Connect(Address(_)) | Self::NoFastRegistration | Self::QueuesTooSmall => EPROTO,
-            Self::Connect(Rejected(Rejection::NoListener | Rejection::Other(_))) => ECONNREFUSED,
-            _ => ENOTCONN,
+            Self::Connect(Address(ENOMEM) | Local(ENOMEM)) => Failure::Local,
+            Self::Connect(Address(ENETUNREACH)) => Failure::NoRoute,
+            Self::Connect(Address(ENODEV | EADDRNOTAVAIL))
+            | Self::NoFastRegistration
+            | Self::NoLocalInvalidation
+            | Self::PagesTooLarge
+            | Self::QueuesTooSmall => Failure::NoDevice,
+            Self::Connect(Rejected(Rejection::NoListener)) => Failure::Refused,
+            Self::Connect(Rejected(_)) | Self::Lost(CmEvent::Disconnected) => Failure::Busy,
+            Self::Connect(_) | Self::Lost(CmEvent::DeviceRemoved) => Failure::Unreachable,
+            _ => Failure::Local,
         }
     }
 
-    /// Whether another path to the same server might do better.
-    pub(crate) fn blames_path(self) -> bool {
-        use ConnectError::*;
+    /// What this shows, if it has ended a connection.
+    pub(crate) fn end(self) -> End<Self> {
         match self {
-            Self::Connect(Address(ENOMEM) | Local(ENOMEM) | Rejected(Rejection::Stale)) => false,
-            Self::Connect(_) | Self::NoFastRegistration | Self::QueuesTooSmall => true,
-            Self::Lost(Loss::DeviceRemoved) | Self::Work(Status::RETRIES_EXCEEDED) => true,
-            // On iWARP nothing else shows that a path has gone silent.
-            Self::TimedOut => true,
-            _ => false,
+            Self::Requested => End::Requested,
+            Self::Moved | Self::Repeat => End::Drained,
+            Self::TimedOut | Self::Retransmission => End::TimedOut,
+            Self::Lost(CmEvent::DeviceRemoved) => End::PathFailed(self),
+            Self::Lost(CmEvent::Disconnected) => End::Broken,
+            Self::Work(failure) if failure.status == WcStatus::RETRIES_EXCEEDED => {
+                End::PathFailed(self)
+            }
+            Self::Work(failure) if failure.status == WcStatus::FLUSHED => End::Broken,
+            _ => End::Other,
         }
+    }
+
+    /// Whether it may be no more than the result of a failure that is reported later.
+    pub(crate) fn is_vague(self) -> bool {
+        matches!(self.end(), End::Broken)
     }
 
     /// The cause and, after a semicolon, any remedy.
@@ -103,19 +148,32 @@ impl Cause {
             Self::Connect(Handshake(_)) => c"the handshake broke off",
             Self::Connect(Local(_)) => c"the device could not provide the connection's resources",
             Self::NoFastRegistration => c"the device lacks fast memory registration; use another",
+            Self::NoLocalInvalidation => {
+                c"the device cannot take memory back from the server (no LOCAL_INV); use another"
+            }
+            Self::PagesTooLarge => c"the device cannot register pages as small as the kernel's; use another",
             Self::QueuesTooSmall => c"the device's queues are too small; use another",
+            Self::LosesCalls => {
+                c"it connects but loses large packets; check the MTU of every port on the way"
+            }
+            Self::OtherServer => {
+                c"it leads to another server, or the export does not admit its local address"
+            }
 
             Self::Lost(loss) | Self::Connect(Lost(loss)) => match loss {
-                Loss::Disconnected => c"the server disconnected",
-                Loss::AddressChanged => c"the local address moved to another port",
-                Loss::DeviceRemoved => c"device removed; the mount resumes when a device is back",
+                CmEvent::Disconnected => c"the server disconnected",
+                CmEvent::AddressChanged => c"the local address moved to another port",
+                CmEvent::DeviceRemoved => c"device removed; the mount resumes when a device is back",
             },
-            Self::Work(Status::RETRIES_EXCEEDED) => {
-                c"retries exceeded; check the server and the path to it"
-            }
-            Self::Work(Status::RECEIVER_NOT_READY) => c"the server had no Receive posted",
-            Self::Work(Status::FLUSHED) => c"the queue pair was stopped by the server or the device",
-            Self::Work(status) => status.text(),
+            Self::Work(failure) => match failure.status {
+                WcStatus::RETRIES_EXCEEDED => c"retries exceeded; check the server and the path to it",
+                WcStatus::RECEIVER_NOT_READY => c"the server had no Receive posted",
+                WcStatus::TOO_LONG => {
+                    c"protocol violation: the server's message was larger than the inline threshold"
+                }
+                WcStatus::FLUSHED => c"the queue pair was stopped by the server or the device",
+                status => status.text(),
+            },
             Self::Post(_) => c"the device refused a work request",
             Self::TimedOut => c"a call timed out; check the server, or raise timeo",
             Self::Retransmission => c"a call has to be sent again",
@@ -127,6 +185,7 @@ impl Cause {
             Self::TooManyCallbacks => c"protocol violation: more callbacks than were granted",
             Self::Injected => c"fault injection",
             Self::Moved => c"moved to another path",
+            Self::Repeat => c"a resent call had no reply, and is sent once more",
             Self::Requested => c"closed when idle or on request",
         }
     }
@@ -142,6 +201,20 @@ impl fmt::Display for Cause {
             }
             Self::Connect(Handshake(status) | Rejected(Rejection::Other(status))) => {
                 write!(f, " (status {status})")
+            }
+            // Which work happened to be flushed first says nothing.
+            Self::Work(failure) if failure.status != WcStatus::FLUSHED => {
+                let work = match failure.work {
+                    Work::Receive => "Receive",
+                    Work::Send => "Send",
+                    Work::Registration => "registration",
+                    Work::Invalidation => "invalidation",
+                    Work::Probe => "probe",
+                };
+                match failure.vendor_error {
+                    0 => write!(f, " ({work})"),
+                    error => write!(f, " ({work}, vendor error {error:#x})"),
+                }
             }
             _ => Ok(()),
         }

@@ -3,55 +3,49 @@
 //! `/sys/kernel/debug/xprtrdma_rust`: a file of `key: value` lines for each transport.
 
 use crate::{
-    connection::Queues, multipath::table::Table, proto::plan::Registration,
-    transport::RdmaTransport,
+    connection::Connection,
+    multipath::table::Table,
+    proto::{plan::MemregMode, recovery::path::Path as _},
+    xprt::RdmaTransport,
 };
 use core::fmt::{self, Formatter};
-use kernel::{
+use kernel::{prelude::*, str::CString, sync::Arc};
+use kernel_ext::{
     debugfs::{Dir, File},
-    prelude::*,
-    str::CString,
-    sync::Arc,
+    ib,
 };
-use kernel_ext::ib;
 
-#[pin_data]
 pub(crate) struct Root {
-    #[pin]
     _resources: File<()>,
-    #[pin]
     _paths: File<Arc<Table>>,
     directory: Dir,
 }
 
-pub(crate) type TransportFile = Pin<KBox<File<Arc<RdmaTransport>>>>;
+pub(crate) type TransportFile = File<Arc<RdmaTransport>>;
 
 impl Root {
     pub(crate) fn new(table: Arc<Table>) -> Result<Pin<KBox<Self>>> {
-        let directory = Dir::new(c"xprtrdma_rust");
-        let root = pin_init!(Self {
-            _resources <- directory.read_callback_file(c"resources", (), &show_resources),
-            _paths <- directory.read_callback_file(c"paths", table, &show_paths),
-            directory: directory.clone(),
-        });
-        KBox::pin_init(root, GFP_KERNEL)
+        let directory = Dir::new(c"xprtrdma_rust")?;
+        let root = Self {
+            _resources: directory.file(c"resources", (), show_resources)?,
+            _paths: directory.file(c"paths", table, show_paths)?,
+            directory,
+        };
+        Ok(KBox::pin(root, GFP_KERNEL)?)
     }
 
     pub(crate) fn add(&self, transport: Arc<RdmaTransport>) -> Result<TransportFile> {
         let name = CString::try_from_fmt(fmt!("xprt-{}", transport.id))?;
-        let file = self
-            .directory
-            .read_callback_file(&name, transport, &show_transport);
-        KBox::pin_init(file, GFP_KERNEL)
+        self.directory.file(&name, transport, show_transport)
     }
 }
 
 fn show_resources((): &(), f: &mut Formatter<'_>) -> fmt::Result {
-    let Some(census) = ib::census() else {
+    let Some(counts) = ib::counts() else {
         return writeln!(f, "counted only with CONFIG_RUST_DEBUG_ASSERTIONS");
     };
-    writeln!(f, "dma_mappings: {}", census.mappings)?;
-    writeln!(f, "mrs: {}", census.regions)
+    writeln!(f, "dma_mappings: {}", counts.mappings)?;
+    writeln!(f, "mrs: {}", counts.mrs)
 }
 
 fn show_paths(table: &Arc<Table>, f: &mut Formatter<'_>) -> fmt::Result {
@@ -61,13 +55,13 @@ fn show_paths(table: &Arc<Table>, f: &mut Formatter<'_>) -> fmt::Result {
 fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {
     let history = transport.reporter.history();
     writeln!(f, "server: {}", history.server)?;
-    match transport.queues() {
-        Some(queues) => show_connection(&queues, f)?,
+    match transport.connection() {
+        Some(conn) => show_connection(&conn, f)?,
         None => writeln!(f, "state: disconnected")?,
     }
     writeln!(f, "credits: {}", transport.credits().get())?;
 
-    let (requests, free) = transport.requests.lock().census();
+    let (requests, free) = transport.with_requests(|requests| requests.counts());
     writeln!(f, "requests: {requests}")?;
     writeln!(f, "requests_free: {free}")?;
 
@@ -79,6 +73,7 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
         ("remote_invalidations", &stats.remote_invalidations),
         ("callbacks", &stats.callbacks),
         ("probes", &stats.probes),
+        ("holds", &stats.holds),
     ] {
         writeln!(f, "{key}: {}", counter.get())?;
     }
@@ -93,36 +88,36 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
     Ok(())
 }
 
-fn show_connection(queues: &Queues, f: &mut Formatter<'_>) -> fmt::Result {
+fn show_connection(conn: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "state: connected")?;
-    if let Ok(name) = CStr::from_bytes_until_nul(&queues.domain().device().name()) {
+    if let Ok(name) = CStr::from_bytes_until_nul(&conn.pd().device().name()) {
         f.write_fmt(fmt!("device: {name}\n"))?;
     }
-    if let Ok(source) = queues.domain().source() {
+    if let Ok(source) = conn.pd().source() {
         writeln!(f, "source: {source}")?;
     }
-    if let Some(path) = &queues.course.path {
-        writeln!(f, "path: {}", path.pair)?;
+    if !conn.path.is_routed() {
+        writeln!(f, "path: {}", conn.path.pair)?;
     }
-    if let Some(tos) = queues.course.tos {
+    if let Some(tos) = conn.established.tos {
         writeln!(f, "tos: {tos}")?;
     }
 
-    let terms = &queues.terms;
-    match terms.registration {
-        Registration::Frwr { region_pages } => {
+    let params = &conn.params;
+    match params.memreg {
+        MemregMode::Frwr { mr_pages, .. } => {
             writeln!(f, "registration: frwr")?;
-            writeln!(f, "mr_pages: {region_pages}")?;
+            writeln!(f, "mr_pages: {mr_pages}")?;
         }
-        Registration::Physical => writeln!(f, "registration: physical")?,
+        MemregMode::Physical => writeln!(f, "registration: physical")?,
     }
-    writeln!(f, "inline_send: {}", terms.thresholds.send)?;
-    writeln!(f, "inline_recv: {}", terms.thresholds.recv)?;
-    writeln!(f, "max_payload: {}", terms.max_payload)?;
-    writeln!(f, "max_credits: {}", terms.limits.max_calls)?;
-    writeln!(f, "receives_posted: {}", queues.receives_posted())?;
+    writeln!(f, "inline_send: {}", params.thresholds.send)?;
+    writeln!(f, "inline_recv: {}", params.thresholds.recv)?;
+    writeln!(f, "max_payload: {}", params.max_payload)?;
+    writeln!(f, "max_credits: {}", params.limits.max_calls)?;
+    writeln!(f, "receives_posted: {}", conn.receives_posted())?;
 
-    let (regions, free) = queues.regions.census();
-    writeln!(f, "mrs: {regions}")?;
+    let (mrs, free) = conn.mrs.counts();
+    writeln!(f, "mrs: {mrs}")?;
     writeln!(f, "mrs_free: {free}")
 }

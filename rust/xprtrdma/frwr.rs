@@ -4,57 +4,57 @@
 
 use crate::{
     cause::Cause,
-    connection::{Connection, Queues},
+    connection::{Connection, ConnectionState},
+    deliver::{self, Reply},
     proto::{
-        plan::Registration,
-        send_budget::FenceCharge,
+        plan::MemregMode,
+        sq_accounting::InvWrs,
         wire::{Rkey, Segment, Xid},
     },
-    rpc_rdma::{self, Reply},
-    sender::Draft,
+    send_builder::SendBuilder,
     trace,
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    ib::{FreeRegions, Invalidation, PostError},
+    ib::{FreeMrs, Invalidation, PostError},
     loan::Span,
     memalloc,
 };
 
 /// The most segments that a chunk of `parts` can have.
-pub(crate) fn segments(registration: Registration, parts: &[Span<'_>]) -> usize {
-    parts
-        .iter()
-        .map(|part| registration.segments(part.pages()))
-        .sum()
+pub(crate) fn segments(memreg: MemregMode, parts: &[Span<'_>]) -> usize {
+    parts.iter().map(|part| memreg.segments(part.pages())).sum()
 }
 
-/// Maps `parts` as one chunk, and appends its segments to the draft's.
-pub(crate) fn lend(
-    qp: &Queues,
-    draft: &mut Draft<'_>,
+/// Maps `parts` as one chunk, and appends its segments to the builder's.
+pub(crate) fn map_chunk(
+    conn: &Connection,
+    builder: &mut SendBuilder<'_>,
     xid: Xid,
     kind: &CStr,
     parts: &mut [Span<'_>],
 ) -> Result {
-    let most = segments(qp.terms.registration, parts);
-    if draft.segments.capacity() - draft.segments.len() < most {
-        memalloc::without_fs(|| draft.segments.reserve(most, GFP_KERNEL | __GFP_NOWARN))?;
-    }
-
     let mut complete = true;
     while parts.iter().any(|part| !part.is_empty()) {
-        let mut region = qp.regions.take(qp, parts.iter().map(Span::pages).sum())?;
-        let mapped = draft.regions.map(&mut region, parts, xid.0, |segment| {
-            trace::chunk(qp.xprt().id, xid.0, kind, segment.key, segment.len);
+        // For each MR, as arm64 bounces small mappings on a device that does not say so.
+        let most = segments(conn.params.memreg, parts);
+        if builder.segments.capacity() - builder.segments.len() < most {
+            memalloc::without_fs(|| builder.segments.reserve(most, GFP_KERNEL | __GFP_NOWARN))?;
+        }
+        let pages = parts.iter().map(Span::pages).sum();
+        let mut mr = conn
+            .mrs
+            .take(conn.pd(), pages, &conn.xprt().stats.mrs_allocated)?;
+        let mapped = builder.mrs.map(&mut mr, parts, xid.0, |segment| {
+            trace::chunk(conn.xprt().id, xid.0, kind, segment.key, segment.len);
             let segment = Segment {
                 handle: Rkey(segment.key),
                 length: segment.len,
                 offset: segment.address,
             };
-            complete &= draft.segments.push_within_capacity(segment).is_ok();
+            complete &= builder.segments.push_within_capacity(segment).is_ok();
         });
-        qp.regions.put(region);
+        conn.mrs.put(mr);
         mapped?;
     }
     complete.then_some(()).ok_or(EMSGSIZE)
@@ -62,47 +62,54 @@ pub(crate) fn lend(
 
 /// What waits for a call's memory to be out of the server's reach.
 pub(crate) struct Fence {
-    charge: FenceCharge,
+    wrs: InvWrs,
     /// `None` if the task has given up on the call.
     reply: Option<Reply>,
 }
 
 /// Takes the memory of the call in `slot` from the server, and then completes it with `reply`.
-pub(crate) fn fence(qp: &Queues, slot: usize, charge: FenceCharge, reply: Option<Reply>) {
-    match qp.fence(slot, Fence { charge, reply }) {
-        Ok(keys) => qp.xprt().stats.local_invalidations.add(keys as usize),
-        Err(PostError::Failed(error)) => give_up(qp, Cause::Post(error)),
-        Err(PostError::Refused(_)) => qp.health.fail(Cause::CannotFence),
+pub(crate) fn unmap_async(conn: &Connection, slot: usize, wrs: InvWrs, reply: Option<Reply>) {
+    match conn.invalidate(slot, Fence { wrs, reply }) {
+        Ok(keys) => conn.xprt().stats.local_invalidations.add(keys as usize),
+        Err(PostError::Failed(error)) => fail_connection(conn, Cause::Post(error)),
+        Err(PostError::Refused(_)) => conn.health.fail(Cause::CannotFence),
     }
 }
 
-/// Fails a connection whose fences will not finish. The teardown fences by destroying the regions.
+/// Fails a connection whose fences will not finish. The teardown fences by destroying the MRs.
 ///
 /// The replies that wait for those fences are dropped now. Each pins its request, and a killed task
-/// waits for that pin before it lets go of the transport lock, which the teardown needs.
-pub(crate) fn give_up(qp: &Queues, cause: Cause) {
-    qp.health.fail(cause);
-    while qp.take_from_fence(|fence| fence.reply.take()).is_some() {}
+/// waits for that pin before it lets go of the send lock, which the teardown needs.
+pub(crate) fn fail_connection(conn: &Connection, cause: Cause) {
+    conn.health.fail(cause);
+    while conn.take_from_fence(|fence| fence.reply.take()).is_some() {}
 }
 
-pub(crate) fn fenced(qp: &Queues, regions: FreeRegions, fence: Fence) {
-    if regions.count() != 0 {
-        trace::completion(qp.xprt().id, c"fence", c"done");
-        qp.regions.put(regions);
-        qp.sender.fenced(qp.xprt(), fence.charge);
+/// Drops the replies whose tasks have been killed, and wait for the pin. `buf_free` then waits for
+/// the fence instead, and that wait has a limit.
+pub(crate) fn release_blocked_tasks(conn: &Connection) {
+    let take = |fence: &mut Fence| fence.reply.take_if(|reply| reply.rqst.blocks_task());
+    while conn.take_from_fence(take).is_some() {}
+}
+
+pub(crate) fn fenced(conn: &Connection, mrs: FreeMrs, fence: Fence) {
+    if mrs.count() != 0 {
+        trace::completion(conn.xprt().id, c"fence", c"done");
+        conn.mrs.put(mrs);
+        conn.send_queue.fenced(conn.xprt(), fence.wrs);
     }
     if let Some(reply) = fence.reply {
-        rpc_rdma::complete(qp, reply);
+        deliver::complete(conn, reply);
     }
 }
 
 /// Takes back the memory of a call that will not wait for its reply.
-pub(crate) fn abandon(qp: &Queues, slot: usize) {
-    if qp.terms.registration == Registration::Physical {
+pub(crate) fn unmap_abandoned(conn: &Connection, slot: usize) {
+    if conn.params.memreg == MemregMode::Physical {
         // There is no key of the call's own to invalidate.
-        qp.health.fail(Cause::CannotFence);
-    } else if let Some((charge, ())) = qp.sender.conclude(slot, |_| ()) {
-        fence(qp, slot, charge, None);
+        conn.health.fail(Cause::CannotFence);
+    } else if let Some((wrs, ())) = conn.send_queue.take_pending(slot, |_| ()) {
+        unmap_async(conn, slot, wrs, None);
     }
 }
 
@@ -111,17 +118,21 @@ pub(crate) fn abandon(qp: &Queues, slot: usize) {
 /// A server cannot know that a task was killed, and invalidates that call's key as usual. The call
 /// may be about to be abandoned, or its key may be gone already.
 pub(crate) fn accept_late_invalidation(
-    qp: &Queues,
+    conn: &Connection,
     xid: Xid,
-    invalidation: Invalidation<'_, Connection>,
+    invalidation: Invalidation<'_, ConnectionState>,
 ) -> bool {
-    let Some(slot) = qp.tag_of(&invalidation) else {
+    let Some(slot) = conn.slot_of(&invalidation) else {
         return true;
     };
-    if qp.sender.awaited(slot).is_some_and(|owner| owner != xid) {
+    if conn
+        .send_queue
+        .awaited(slot)
+        .is_some_and(|owner| owner != xid)
+    {
         return false;
     }
     // It finds nothing if the call has been fenced meanwhile.
-    qp.accept_invalidation(slot, invalidation);
+    conn.accept_invalidation(slot, invalidation);
     true
 }

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Noticing that a connection has failed, and reporting it.
+//! The first failure of a connection.
 
-use crate::{cause::Cause, proto::wire::Xid, trace, transport::RdmaTransport};
-use core::{fmt, net::SocketAddr};
+use crate::{attempt::Signal, cause::Cause};
 use kernel::{
     new_spinlock,
     prelude::*,
@@ -11,44 +10,70 @@ use kernel::{
         atomic::{AtomicFlag, Relaxed},
         Arc, SpinLock,
     },
-    time::{BootTime, Instant},
 };
 use kernel_ext::{
-    ib::{Loss, Observer},
-    ratelimit::RateLimit,
-    sunrpc::XprtHandle,
+    ib::{CmEvent, CmEventHandler},
+    sunrpc::{Transport, Xprt, XprtHandle},
 };
 
 /// Whether one connection is still good.
 ///
 /// Only its first failure asks SUNRPC to close it. So the flushes of its teardown ask for nothing,
-/// and no event after its end can close its successor.
+/// and no event before its adoption or after its end can close another connection.
 #[pin_data]
-pub(crate) struct Health {
-    pub(crate) xprt: XprtHandle<RdmaTransport>,
+pub(crate) struct Health<T: Transport> {
+    xprt: XprtHandle<T>,
+    /// Wakes the thread that is making the connection.
+    signal: Arc<Signal>,
+    /// Whether it has become the transport's connection. It changes under the lock of `cause`.
+    adopted: AtomicFlag,
     ended: AtomicFlag,
     #[pin]
     cause: SpinLock<Option<Cause>>,
 }
 
-impl Health {
-    pub(crate) fn new(xprt: XprtHandle<RdmaTransport>) -> Result<Arc<Self>> {
+impl<T: Transport> Health<T> {
+    pub(crate) fn new(xprt: XprtHandle<T>, signal: Arc<Signal>) -> Result<Arc<Self>> {
         let health = pin_init!(Self {
             xprt,
+            signal,
+            adopted: AtomicFlag::new(false),
             ended: AtomicFlag::new(false),
             cause <- new_spinlock!(None),
         });
         Arc::pin_init(health, GFP_KERNEL)
     }
 
+    pub(crate) fn xprt(&self) -> &Xprt<T> {
+        &self.xprt
+    }
+
+    /// Makes it the transport's connection, unless it has failed already.
+    pub(crate) fn adopt(&self) -> Result<(), Cause> {
+        let cause = self.cause.lock();
+        self.adopted.store(true, Relaxed);
+        cause.map_or(Ok(()), Err)
+    }
+
     /// Has the connection closed, unless it has ended already.
     pub(crate) fn fail(&self, cause: Cause) {
         let mut first = self.cause.lock();
-        if first.is_none() {
-            *first = Some(cause);
-            self.ended.store(true, Relaxed);
-            // Under the lock, so that it cannot come after `end`.
-            self.xprt.force_disconnect();
+        match *first {
+            // A flush or the server's disconnect can overtake the completion that explains them.
+            Some(vague)
+                if vague.is_vague() && matches!(cause, Cause::Work(_)) && !cause.is_vague() =>
+            {
+                *first = Some(cause);
+            }
+            Some(_) => {}
+            None => {
+                *first = Some(cause);
+                self.ended.store(true, Relaxed);
+                // Under the lock, so that it cannot come after `end`.
+                if self.adopted.load(Relaxed) {
+                    self.xprt.force_disconnect();
+                }
+            }
         }
     }
 
@@ -63,98 +88,12 @@ impl Health {
     }
 }
 
-impl Observer for Health {
-    fn lost(&self, loss: Loss) {
+impl<T: Transport> CmEventHandler for Health<T> {
+    fn changed(&self) {
+        self.signal.changed();
+    }
+
+    fn lost(&self, loss: CmEvent) {
         self.fail(Cause::Lost(loss));
-    }
-}
-
-const HISTORY_LEN: usize = 8;
-
-#[derive(Clone, Copy)]
-pub(crate) struct History {
-    pub(crate) server: SocketAddr,
-    /// The ends of the last connections, oldest first.
-    pub(crate) disconnects: [Option<(Instant<BootTime>, Cause)>; HISTORY_LEN],
-    /// Why the last attempt failed, if no connection was made since.
-    pub(crate) connect_failure: Option<Cause>,
-}
-
-/// A transport's reports: to the log, to the trace and to debugfs.
-#[pin_data]
-pub(crate) struct Reporter {
-    id: u32,
-    #[pin]
-    history: SpinLock<History>,
-    // Separate limits, so that a flood of one kind cannot hide another.
-    #[pin]
-    connect_limit: RateLimit,
-    #[pin]
-    disconnect_limit: RateLimit,
-    #[pin]
-    message_limit: RateLimit,
-}
-
-impl Reporter {
-    pub(crate) fn new(id: u32, server: SocketAddr) -> impl PinInit<Self> {
-        pin_init!(Self {
-            id,
-            history <- new_spinlock!(History {
-                server,
-                disconnects: [None; HISTORY_LEN],
-                connect_failure: None,
-            }),
-            connect_limit <- RateLimit::new(c"xprtrdma_rust: failed connects", 5, 60),
-            disconnect_limit <- RateLimit::new(c"xprtrdma_rust: lost connections", 10, 60),
-            message_limit <- RateLimit::new(c"xprtrdma_rust: bad messages", 10, 60),
-        })
-    }
-
-    pub(crate) fn history(&self) -> History {
-        *self.history.lock()
-    }
-
-    fn log(&self, limit: &RateLimit, what: fmt::Arguments<'_>) {
-        if limit.allow() {
-            let server = self.history.lock().server;
-            pr_warn!("{}\n", format_args!("server {server}: {what}"));
-        }
-    }
-
-    pub(crate) fn connecting(&self, server: SocketAddr) {
-        self.history.lock().server = server;
-    }
-
-    pub(crate) fn connected(&self) {
-        trace::connect(self.id, c"connected");
-        self.history.lock().connect_failure = None;
-    }
-
-    pub(crate) fn connect_failed(&self, cause: Cause) {
-        trace::connect(self.id, cause.text());
-        self.history.lock().connect_failure = Some(cause);
-        self.log(&self.connect_limit, format_args!("cannot connect: {cause}"));
-    }
-
-    pub(crate) fn disconnected(&self, cause: Cause) {
-        trace::disconnect(self.id, cause.text());
-        {
-            let disconnects = &mut self.history.lock().disconnects;
-            disconnects.rotate_left(1);
-            let [.., newest] = disconnects;
-            *newest = Some((Instant::now(), cause));
-        }
-        if !matches!(cause, Cause::Requested | Cause::Moved) {
-            self.log(
-                &self.disconnect_limit,
-                format_args!("connection lost: {cause}"),
-            );
-        }
-    }
-
-    /// Reports a message that could not be sent or used: `what` happened to it, and `why`.
-    pub(crate) fn bad_message(&self, xid: Option<Xid>, what: fmt::Arguments<'_>, why: &CStr) {
-        trace::error(self.id, xid.map_or(0, |xid| xid.0), why);
-        self.log(&self.message_limit, fmt!("{what}: {why}"));
     }
 }

@@ -12,18 +12,27 @@
     clippy::unwrap_used
 )]
 
+mod attempt;
 mod backchannel;
-mod binding;
 mod cause;
+mod connect;
 mod connection;
 mod debugfs;
-mod dial;
+mod deliver;
+mod establish;
 mod frwr;
 mod health;
+mod marshal;
+mod mountstats;
 mod multipath;
+mod nfs_ulb;
+mod path_test;
 mod proto;
+mod recovery;
+mod report;
 mod rpc_rdma;
-mod sender;
+mod send_builder;
+mod send_queue;
 mod settings;
 mod stats;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
@@ -32,9 +41,19 @@ mod trace;
 mod transport;
 mod verbs;
 mod watchdog;
+mod xprt;
+
+/// The examples in the documentation of `kernel_ext`, so that they are known to compile.
+#[cfg(clippy)]
+#[expect(dead_code)]
+#[path = "../samples"]
+mod samples {
+    mod null_transport;
+    mod send_message;
+}
 
 use kernel::{prelude::*, sync::Arc};
-use kernel_ext::{ib::Poller, sunrpc, sysctl};
+use kernel_ext::{ib::CqWorkqueue, sunrpc, sysctl};
 
 module! {
     type: XprtRdma,
@@ -69,7 +88,7 @@ module! {
         },
         rdma_ack_timeout: i32 {
             default: 17,
-            description: "Resend a packet after 4.096 us * 2^N (1-24, 0: as the fabric says)",
+            description: "Resend a packet after 4.096 us * 2^N (1-24; 0 and 17: as the fabric says)",
         },
         rdma_inline_write_padding: i32 {
             default: 0,
@@ -85,7 +104,7 @@ module! {
 struct XprtRdma {
     _configfs: multipath::configfs::Registration,
     _sysctls: Option<sysctl::Registration>,
-    _class: sunrpc::Registration<transport::RdmaTransport>,
+    _class: sunrpc::Registration<xprt::RdmaTransport>,
 }
 
 impl kernel::Module for XprtRdma {
@@ -96,7 +115,7 @@ impl kernel::Module for XprtRdma {
         let shared = transport::Shared {
             debugfs: debugfs::Root::new(table.clone())?,
             table: table.clone(),
-            poller: Poller::new(c"xprtrdma_rust")?,
+            cq_workqueue: CqWorkqueue::new(c"xprtrdma_rust")?,
         };
         let shared = Arc::new(shared, GFP_KERNEL)?;
         let configfs = multipath::configfs::register(table)?;

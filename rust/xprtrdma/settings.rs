@@ -24,7 +24,7 @@ static SLOTS: Setting = Setting::new(c"rdma_slot_table_entries", 4..=16384);
 static INLINE_READ: Setting = Setting::new(c"rdma_max_inline_read", 1024..=65536);
 static INLINE_WRITE: Setting = Setting::new(c"rdma_max_inline_write", 1024..=65536);
 static STRATEGY: Setting = Setting::new(c"rdma_memreg_strategy", 0..=PHYSICAL);
-static REGION_PAGES: Setting = Setting::new(c"rdma_max_mr_pages", 16..=512);
+static MR_PAGES: Setting = Setting::new(c"rdma_max_mr_pages", 16..=512);
 static PROBE_SECONDS: Setting = Setting::new(c"rdma_probe_seconds", 0..=3600);
 static ACK_TIMEOUT: Setting = Setting::new(c"rdma_ack_timeout", 0..=24);
 // These two do nothing, in the C client too. They exist so that old configuration still applies.
@@ -36,7 +36,7 @@ static ALL: [(&Setting, &ModuleParamAccess<i32>); 9] = [
     (&INLINE_READ, &parameters::rdma_max_inline_read),
     (&INLINE_WRITE, &parameters::rdma_max_inline_write),
     (&STRATEGY, &parameters::rdma_memreg_strategy),
-    (&REGION_PAGES, &parameters::rdma_max_mr_pages),
+    (&MR_PAGES, &parameters::rdma_max_mr_pages),
     (&PROBE_SECONDS, &parameters::rdma_probe_seconds),
     (&ACK_TIMEOUT, &parameters::rdma_ack_timeout),
     (&PADDING, &parameters::rdma_inline_write_padding),
@@ -62,16 +62,19 @@ pub(crate) fn slots() -> u32 {
     SLOTS.get().unsigned_abs()
 }
 
-pub(crate) fn region_pages() -> u32 {
-    REGION_PAGES.get().unsigned_abs()
+pub(crate) fn mr_pages() -> u32 {
+    MR_PAGES.get().unsigned_abs()
 }
 
 pub(crate) fn probe_seconds() -> u32 {
     PROBE_SECONDS.get().unsigned_abs()
 }
 
+/// The exponent that overrides the fabric's. The default is what RoCE has anyway, and must not
+/// shorten what an InfiniBand subnet manager or a slow adapter asks for.
 pub(crate) fn ack_timeout() -> Option<u8> {
-    u8::try_from(ACK_TIMEOUT.get()).ok().filter(|&n| n != 0)
+    let exponent = u8::try_from(ACK_TIMEOUT.get()).ok();
+    exponent.filter(|exponent| !matches!(exponent, 0 | 17))
 }
 
 /// What to offer a server.

@@ -7,13 +7,13 @@ use crate::{
         call::{Header, Offer},
         credits::{new_credits, Credits},
         limits::Limits,
-        plan::{self, CallMode, Registration, ReplyMode, Shape, Thresholds},
+        plan::{self, CallMode, MemregMode, ReplyMode, Thresholds, XdrLengths},
         reply::{Body, Checked, Fault},
-        send_budget::SendBudget,
+        sq_accounting::SqAccounting,
         wire::{Rkey, Segment, Xid},
     },
-    transport::{window, RdmaTransport},
     verbs::buffer_create,
+    xprt::{cwnd, RdmaTransport},
 };
 use core::net::{Ipv4Addr, SocketAddr};
 use kernel::{page::PAGE_SIZE, prelude::*};
@@ -52,7 +52,7 @@ mod pool_slack {
     fn pool_has_an_eighth_to_spare() -> Result {
         for (max_reqs, expected) in [(4, 5), (8, 9), (9, 11), (128, 144)] {
             let requests = buffer_create(&mut Slots::default(), max_reqs)?;
-            assert_eq!(requests.census(), (expected, expected));
+            assert_eq!(requests.counts(), (expected, expected));
         }
         Ok(())
     }
@@ -78,27 +78,27 @@ mod pool_slack {
     fn idle_transport_has_a_window_of_requests() -> Result {
         for max_calls in [4, 9, 16, 128] {
             let mut requests = buffer_create(&mut Slots::default(), max_calls)?;
-            let mut budget = SendBudget::new(Limits {
+            let mut accounting = SqAccounting::new(Limits {
                 max_calls,
-                regions_per_call: 7,
+                mrs_per_call: 7,
             });
-            let mut unswept = KVec::new();
+            let mut unretired = KVec::new();
 
             for _ in 0..3 * max_calls {
                 let slot = requests.take_for_call().ok_or(ENOENT)?;
-                let admission = budget.admit(0, false).ok_or(EAGAIN)?;
+                let admission = accounting.admit(0, false).ok_or(EAGAIN)?;
                 requests.send_posted(slot.index());
-                unswept.push((slot.index(), admission.send), GFP_KERNEL)?;
+                unretired.push((slot.index(), admission.send), GFP_KERNEL)?;
                 assert!(requests.rpc_done(slot).is_none());
 
-                while let Some((index, charge)) =
-                    admission.signalled.then(|| unswept.pop()).flatten()
+                while let Some((index, wrs)) =
+                    admission.signalled.then(|| unretired.pop()).flatten()
                 {
-                    budget.swept(charge);
+                    accounting.retired(wrs);
                     let slot = requests.send_done(index).ok_or(ENOENT)?;
                     requests.put(slot);
                 }
-                assert!(requests.census().1 >= max_calls as usize);
+                assert!(requests.counts().1 >= max_calls as usize);
             }
         }
         Ok(())
@@ -144,8 +144,8 @@ mod credits {
 
     #[test]
     fn window_is_in_sunrpc_units() {
-        assert_eq!(window(Credits::ONE), 256);
-        assert_eq!(window(credits(128)), 32768);
+        assert_eq!(cwnd(Credits::ONE), 256);
+        assert_eq!(cwnd(credits(128)), 32768);
     }
 }
 
@@ -153,24 +153,27 @@ mod credits {
 mod max_payload {
     use super::*;
 
-    fn payload(mode: Registration, send: usize, recv: usize) -> usize {
+    fn payload(mode: MemregMode, send: usize, recv: usize) -> usize {
         plan::max_payload(mode, Thresholds { send, recv }, PAGE_SIZE)
     }
 
     #[test]
     fn frwr_has_a_mebibyte() {
-        for region_pages in [16, 32, 256, 260] {
-            assert_eq!(
-                payload(Registration::Frwr { region_pages }, 1024, 1024),
-                1 << 20
-            );
+        for mr_pages in [16, 32, 256, 260] {
+            for splits_partial_pages in [false, true] {
+                let frwr = MemregMode::Frwr {
+                    mr_pages,
+                    splits_partial_pages,
+                };
+                assert_eq!(payload(frwr, 1024, 1024), 1 << 20);
+            }
         }
     }
 
     #[test]
     fn physical_lists_fit_both_thresholds() -> Result {
         for (send, recv) in [(1024, 1024), (4096, 4096), (1024, 65536), (65536, 1024)] {
-            let pages = payload(Registration::Physical, send, recv) / PAGE_SIZE;
+            let pages = payload(MemregMode::Physical, send, recv) / PAGE_SIZE;
             assert!(pages >= 16);
             // A page more for misalignment, a head and a tail.
             let segments = pages + 3;
@@ -186,12 +189,12 @@ mod max_payload {
 mod inline {
     use super::*;
 
-    fn shape(head: usize, payload: usize) -> Shape {
-        Shape {
+    fn lengths(head: usize, payload: usize) -> XdrLengths {
+        XdrLengths {
             head,
             payload,
             tail: 0,
-            direct: true,
+            ddp_eligible: true,
             payload_segments: 1,
         }
     }
@@ -203,7 +206,8 @@ mod inline {
             (ReplyMode::WriteChunk, 1),
             (ReplyMode::ReplyChunk, 3),
         ] {
-            let mode = |head, payload| plan::call_mode(&shape(head, payload), reply, offered, 4096);
+            let mode =
+                |head, payload| plan::call_mode(&lengths(head, payload), reply, offered, 4096);
 
             let room = 4096 - encoded_len(0, reply, offered)?;
             assert_eq!(mode(100, room - 100), CallMode::Inline);
@@ -218,7 +222,7 @@ mod inline {
 
     #[test]
     fn reply_counts_the_header_that_it_will_carry() -> Result {
-        let mode = |head, payload| plan::reply_mode(&shape(head, payload), 4096);
+        let mode = |head, payload| plan::reply_mode(&lengths(head, payload), 4096);
 
         let room = 4096 - encoded_len(0, ReplyMode::Inline, 0)?;
         assert_eq!(mode(100, room - 100), ReplyMode::Inline);
@@ -250,12 +254,12 @@ mod first_credit {
         let xprt = transport()?;
         let four = Credits::granted(4, 4);
         xprt.set_credits(four);
-        xprt.set_window(window(four));
+        xprt.set_cwnd(cwnd(four));
         assert_eq!(xprt.admitted_calls(), 4);
 
         xprt.close();
         assert_eq!(xprt.credits(), Credits::ONE);
-        assert_eq!(xprt.window(), 256);
+        assert_eq!(xprt.cwnd(), 256);
         assert_eq!(xprt.admitted_calls(), 1);
         Ok(())
     }

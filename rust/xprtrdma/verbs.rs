@@ -1,25 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! The pools: requests, which last as long as the transport, and the reply buffers and memory
-//! regions of one connection.
+//! MRs of one connection.
 
 use crate::{
-    connection::Queues,
     proto::{
         credits::receives_to_post,
         holders::SendHold,
         limits::{signal_batch, Limits, BACKCHANNEL_CREDITS},
-        plan::Registration,
+        plan::{MemregMode, MAX_PAYLOAD},
     },
+    stats::Counter,
 };
 use kernel::{
     new_mutex, new_spinlock,
+    page::PAGE_SIZE,
     prelude::*,
-    sync::{Mutex, SpinLock},
+    sync::{Arc, Mutex, SpinLock},
     try_pin_init,
 };
 use kernel_ext::{
-    ib::{FreeRegions, RecvBuffer},
+    ib::{FreeMrs, Handler, ProtectionDomain, QueuePair, RecvBuffer},
     memalloc,
     sunrpc::{FreeSlot, Slots},
 };
@@ -38,9 +39,9 @@ pub(crate) struct Requests {
     holds: KVVec<SendHold<FreeSlot>>,
 }
 
-/// Makes the requests of a transport that has up to `max_reqs` calls outstanding (core rule 1).
+/// Makes the requests of a transport that has up to `max_reqs` calls outstanding.
 ///
-/// A finished call's request stays out until a signalled Send sweeps up its own. Less than a
+/// A finished call's request stays out until a signalled Send retires its own. Less than a
 /// signalling batch of them can be waiting like that, so that much slack keeps every call that the
 /// window admits from waiting for a request, even when no further Send comes.
 pub(crate) fn buffer_create(slots: &mut Slots, max_reqs: u32) -> Result<Requests> {
@@ -68,7 +69,7 @@ impl Requests {
     }
 
     /// The number of requests for calls, and how many of them are free.
-    pub(crate) fn census(&self) -> (usize, usize) {
+    pub(crate) fn counts(&self) -> (usize, usize) {
         (self.call_count, self.calls.len())
     }
 
@@ -115,14 +116,14 @@ impl Requests {
 
 /// The reply buffers that are not posted. There are only as many as the server's grant has needed.
 #[pin_data]
-pub(crate) struct Replies {
+pub(crate) struct RecvPool {
     #[pin]
     spare: Mutex<KVVec<RecvBuffer>>,
     buffer_len: usize,
     batch: u32,
 }
 
-impl Replies {
+impl RecvPool {
     pub(crate) fn new(limits: Limits, buffer_len: usize) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             // One more for the buffer that is being read.
@@ -135,7 +136,12 @@ impl Replies {
     /// Takes back `used`, and posts until `needed` Receives are. Returns how many are, which is
     /// fewer only if memory is short.
     #[inline]
-    pub(crate) fn refill(&self, qp: &Queues, used: Option<RecvBuffer>, needed: u32) -> Result<u32> {
+    pub(crate) fn refill(
+        &self,
+        qp: &QueuePair<impl Handler>,
+        used: Option<RecvBuffer>,
+        needed: u32,
+    ) -> Result<u32> {
         if let Some(buffer) = used {
             // What does not fit could never be posted.
             let _ = self.spare.lock().push_within_capacity(buffer);
@@ -147,13 +153,13 @@ impl Replies {
     }
 
     #[inline(never)]
-    fn post_batch(&self, qp: &Queues, needed: u32) -> Result<u32> {
+    fn post_batch(&self, qp: &QueuePair<impl Handler>, needed: u32) -> Result<u32> {
         let mut spare = self.spare.lock();
         // Another thread may have posted while we waited for the lock.
         let posted = qp.receives_posted() as u32;
         let wanted = receives_to_post(posted, needed, self.batch) as usize;
         while spare.len() < wanted {
-            let buffer = RecvBuffer::new(qp.domain(), self.buffer_len);
+            let buffer = RecvBuffer::new(qp.pd(), self.buffer_len);
             if !buffer.is_ok_and(|buffer| spare.push_within_capacity(buffer).is_ok()) {
                 break;
             }
@@ -163,79 +169,93 @@ impl Replies {
     }
 }
 
-/// Most chunks fit a region of this size, whose page lists take far less memory and setting up.
-const SMALL_REGION_PAGES: u32 = 16;
+/// The largest payload off page alignment, with a head and a tail.
+pub(crate) const CHUNK_PAGES: u32 = (MAX_PAYLOAD / PAGE_SIZE + 4) as u32;
+/// Most chunks fit an MR of this size, whose page lists take far less memory and setting up.
+const SMALL_MR_PAGES: u32 = 16;
 
 #[derive(Default)]
-struct RegionStock {
-    small: FreeRegions,
-    large: FreeRegions,
+struct FreeLists {
+    small: FreeMrs,
+    large: FreeMrs,
     allocated: u32,
 }
 
 /// The memory regions. The pool grows to what the calls in flight need.
 #[pin_data]
-pub(crate) struct Regions {
+pub(crate) struct MrPool {
     #[pin]
-    stock: SpinLock<RegionStock>,
+    lists: SpinLock<FreeLists>,
     pages: u32,
+    memreg: MemregMode,
 }
 
-impl Regions {
-    pub(crate) fn new(pages: u32) -> impl PinInit<Self> {
+impl MrPool {
+    pub(crate) fn new(memreg: MemregMode) -> impl PinInit<Self> {
+        let pages = match memreg {
+            MemregMode::Frwr { mr_pages, .. } => mr_pages as u32,
+            MemregMode::Physical => CHUNK_PAGES,
+        };
         pin_init!(Self {
-            stock <- new_spinlock!(RegionStock::default()),
+            lists <- new_spinlock!(FreeLists::default()),
             pages,
+            memreg,
         })
     }
 
-    /// The number of regions, and how many of them are free.
-    pub(crate) fn census(&self) -> (u32, u32) {
-        let stock = self.stock.lock();
-        let free = stock.small.count() + stock.large.count();
-        (stock.allocated, free.min(stock.allocated))
+    /// The number of MRs, and how many of them are free.
+    pub(crate) fn counts(&self) -> (u32, u32) {
+        let lists = self.lists.lock();
+        let free = lists.small.count() + lists.large.count();
+        (lists.allocated, free.min(lists.allocated))
     }
 
-    /// Adds a region that will do for any chunk.
-    pub(crate) fn add_large(&self, qp: &Queues) -> Result {
-        self.put(self.allocate(qp, self.pages)?);
+    /// Adds an MR that will do for any chunk.
+    pub(crate) fn add_large(&self, pd: &Arc<ProtectionDomain>, allocated: &Counter) -> Result {
+        self.put(self.allocate(pd, self.pages, allocated)?);
         Ok(())
     }
 
-    fn allocate(&self, qp: &Queues, pages: u32) -> Result<FreeRegions> {
+    fn allocate(
+        &self,
+        pd: &Arc<ProtectionDomain>,
+        pages: u32,
+        allocated: &Counter,
+    ) -> Result<FreeMrs> {
         // Whatever the device calls it, it is out of something that other calls will give back.
-        let region = memalloc::without_fs(|| FreeRegions::new(qp.domain(), pages));
-        let region = region.map_err(|_| ENOMEM)?;
+        let mr = memalloc::without_fs(|| FreeMrs::new(pd, pages));
+        let mr = mr.map_err(|_| ENOMEM)?;
         // With physical addressing this is only a scatterlist, and the device knows nothing of it.
-        if qp.terms.registration != Registration::Physical {
-            self.stock.lock().allocated += 1;
-            qp.xprt().stats.regions_allocated.add(1);
+        if self.memreg != MemregMode::Physical {
+            self.lists.lock().allocated += 1;
+            allocated.add(1);
         }
-        Ok(region)
+        Ok(mr)
     }
 
-    /// Takes a region for `pages` pages, or for as many as a region can have.
-    pub(crate) fn take(&self, qp: &Queues, pages: usize) -> Result<FreeRegions> {
-        let is_small = pages <= SMALL_REGION_PAGES as usize && SMALL_REGION_PAGES < self.pages;
-        let mut stock = self.stock.lock();
-        let small = is_small.then(|| stock.small.take_one()).flatten();
-        let region = small.or_else(|| stock.large.take_one());
-        drop(stock);
-        let pages = if is_small {
-            SMALL_REGION_PAGES
-        } else {
-            self.pages
-        };
-        region.map_or_else(|| self.allocate(qp, pages), Ok)
+    /// Takes an MR for `pages` pages, or for as many as an MR can have.
+    pub(crate) fn take(
+        &self,
+        pd: &Arc<ProtectionDomain>,
+        pages: usize,
+        allocated: &Counter,
+    ) -> Result<FreeMrs> {
+        let is_small = pages <= SMALL_MR_PAGES as usize && SMALL_MR_PAGES < self.pages;
+        let mut lists = self.lists.lock();
+        let small = is_small.then(|| lists.small.take_one()).flatten();
+        let mr = small.or_else(|| lists.large.take_one());
+        drop(lists);
+        let pages = if is_small { SMALL_MR_PAGES } else { self.pages };
+        mr.map_or_else(|| self.allocate(pd, pages, allocated), Ok)
     }
 
     #[inline]
-    pub(crate) fn put(&self, mut regions: FreeRegions) {
-        while let Some(region) = regions.take_one() {
-            let mut stock = self.stock.lock();
-            match region.pages() < self.pages as usize {
-                true => stock.small.append(region),
-                false => stock.large.append(region),
+    pub(crate) fn put(&self, mut mrs: FreeMrs) {
+        while let Some(mr) = mrs.take_one() {
+            let mut lists = self.lists.lock();
+            match mr.pages() < self.pages as usize {
+                true => lists.small.append(mr),
+                false => lists.large.append(mr),
             }
         }
     }

@@ -1,20 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection manager's identifier, and waiting for its events.
+//! The connection manager's identifier, and its events.
 
 use crate::{bindings, compat::ECONNREFUSED, net::Namespace};
 use core::ptr::NonNull;
 use kernel::{
     error::from_err_ptr,
-    new_condvar, new_mutex,
+    new_mutex,
     prelude::*,
-    sync::{Arc, CondVar, CondVarTimeoutResult, Mutex},
-    time::{msecs_to_jiffies, Msecs},
+    sync::{Arc, Mutex},
 };
 
 /// How a connection ends without our asking.
 #[derive(Clone, Copy, Debug)]
-pub enum Loss {
+#[doc(alias = "rdma_cm_event_type")]
+pub enum CmEvent {
     /// The peer disconnected.
     Disconnected,
     /// The local address moved to another port, as on a bond failover.
@@ -23,10 +23,16 @@ pub enum Loss {
     DeviceRemoved,
 }
 
-/// Hears of a connection's loss.
-pub trait Observer: Send + Sync {
-    /// Called in process context. Teardown waits for this call, so it must only be scheduled here.
-    fn lost(&self, loss: Loss);
+/// Hears of a connection's events.
+///
+/// It is called in process context. Teardown waits for that call, so it must only be scheduled here.
+#[doc(alias = "rdma_cm_event_handler")]
+pub trait CmEventHandler: Send + Sync {
+    /// There is something new to poll for.
+    fn changed(&self);
+
+    /// The connection is lost. [`Self::changed`] follows.
+    fn lost(&self, loss: CmEvent);
 }
 
 /// Why the peer refused a connection.
@@ -54,7 +60,7 @@ pub enum ConnectError {
     /// The exchange with the peer broke off, with this status.
     Handshake(i32),
     /// The connection was lost while it was being made.
-    Lost(Loss),
+    Lost(CmEvent),
     /// A local resource could not be had.
     Local(Error),
 }
@@ -96,9 +102,7 @@ struct Progress {
 struct Events {
     #[pin]
     progress: Mutex<Progress>,
-    #[pin]
-    changed: CondVar,
-    observer: Arc<dyn Observer>,
+    cm_handler: Arc<dyn CmEventHandler>,
 }
 
 /// An `rdma_cm_id`.
@@ -120,7 +124,7 @@ unsafe impl Send for CmId {}
 unsafe impl Sync for CmId {}
 
 impl CmId {
-    pub(super) fn new(net: &Namespace, observer: Arc<dyn Observer>) -> Result<Self> {
+    pub(super) fn new(net: &Namespace, cm_handler: Arc<dyn CmEventHandler>) -> Result<Self> {
         let events = KBox::pin_init(
             pin_init!(Events {
                 progress <- new_mutex!(Progress {
@@ -131,8 +135,7 @@ impl CmId {
                         len: 0,
                     },
                 }),
-                changed <- new_condvar!(),
-                observer,
+                cm_handler,
             }),
             GFP_KERNEL,
         )?;
@@ -142,6 +145,7 @@ impl CmId {
         // dropped only after the identifier is destroyed.
         let raw = unsafe { bindings::rdma_create_id(net.0.get(), Some(handle_event), context) };
         let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
+        // INVARIANT: `raw` has just been made with `events` as its context.
         Ok(Self { raw, events })
     }
 
@@ -150,29 +154,10 @@ impl CmId {
         self.raw.as_ptr()
     }
 
-    /// Sleeps until `stage` is reached or something fails, and gives `late` after `timeout`.
-    pub(super) fn wait_for(
-        &self,
-        stage: Stage,
-        timeout: Msecs,
-        late: ConnectError,
-    ) -> Result<(), ConnectError> {
-        let mut left = msecs_to_jiffies(timeout);
-        let mut progress = self.events.progress.lock();
-        loop {
-            if let Some(failure) = progress.failure {
-                return Err(failure);
-            }
-            if progress.stage >= stage {
-                return Ok(());
-            }
-            let changed = &self.events.changed;
-            left = match changed.wait_interruptible_timeout(&mut progress, left) {
-                CondVarTimeoutResult::Woken { jiffies } => jiffies,
-                CondVarTimeoutResult::Signal { .. } => return Err(EINTR.into()),
-                CondVarTimeoutResult::Timeout => return Err(late),
-            };
-        }
+    /// Whether `stage` has been reached, unless something has failed.
+    pub(super) fn has_reached(&self, stage: Stage) -> Result<bool, ConnectError> {
+        let progress = self.events.progress.lock();
+        progress.failure.map_or(Ok(progress.stage >= stage), Err)
     }
 
     pub(super) fn private_data(&self) -> PrivateData {
@@ -219,9 +204,9 @@ unsafe extern "C" fn handle_event(
         bindings::RDMA_CM_EVENT_UNREACHABLE => Err(ConnectError::Unreachable),
         bindings::RDMA_CM_EVENT_REJECTED => Err(ConnectError::Rejected(rejection(event.status))),
         bindings::RDMA_CM_EVENT_CONNECT_ERROR => Err(ConnectError::Handshake(event.status)),
-        bindings::RDMA_CM_EVENT_DISCONNECTED => Err(ConnectError::Lost(Loss::Disconnected)),
-        bindings::RDMA_CM_EVENT_ADDR_CHANGE => Err(ConnectError::Lost(Loss::AddressChanged)),
-        bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Err(ConnectError::Lost(Loss::DeviceRemoved)),
+        bindings::RDMA_CM_EVENT_DISCONNECTED => Err(ConnectError::Lost(CmEvent::Disconnected)),
+        bindings::RDMA_CM_EVENT_ADDR_CHANGE => Err(ConnectError::Lost(CmEvent::AddressChanged)),
+        bindings::RDMA_CM_EVENT_DEVICE_REMOVAL => Err(ConnectError::Lost(CmEvent::DeviceRemoved)),
         _ => return 0,
     };
 
@@ -242,11 +227,11 @@ unsafe extern "C" fn handle_event(
         }
     }
     drop(progress);
-    events.changed.notify_all();
 
     if let Err(ConnectError::Lost(loss)) = outcome {
-        events.observer.lost(loss);
+        events.cm_handler.lost(loss);
     }
+    events.cm_handler.changed();
     // Anything else would have `rdma_cm` destroy the identifier.
     0
 }

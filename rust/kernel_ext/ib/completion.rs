@@ -4,7 +4,7 @@
 
 use super::{
     dma::{RecvBuffer, SendBuffer},
-    mr::FreeRegions,
+    mr::FreeMrs,
     qp::{QueuePair, State},
 };
 use crate::bindings;
@@ -15,6 +15,7 @@ use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 ///
 /// All calls are in process context, with no lock of the queue pair held. Those that come from
 /// completions come one after another.
+#[doc(alias = "ib_cqe")]
 pub trait Handler: Sized + Send + Sync + 'static {
     /// What a Send carries until it is finished.
     type SendContext: Send + Unpin;
@@ -31,12 +32,12 @@ pub trait Handler: Sized + Send + Sync + 'static {
     /// The device is done with a Send, whether or not it arrived.
     fn sent(qp: &QueuePair<Self>, buffer: SendBuffer, context: Self::SendContext);
 
-    /// The peer can no longer reach the memory that was fenced, and its loans are back. `regions`
+    /// The peer can no longer reach the memory that was fenced, and its loans are back. `mrs`
     /// is empty if that took destroying them.
-    fn fenced(qp: &QueuePair<Self>, regions: FreeRegions, context: Self::FenceContext);
+    fn fenced(qp: &QueuePair<Self>, mrs: FreeMrs, context: Self::FenceContext);
 
     /// Work has failed, and the connection with it. This is called for all work that is flushed.
-    fn failed(qp: &QueuePair<Self>, status: Status);
+    fn failed(qp: &QueuePair<Self>, failure: Failure);
 }
 
 /// Proof that the peer has invalidated a key.
@@ -55,15 +56,44 @@ impl<H: Handler> Invalidation<'_, H> {
     }
 }
 
+/// A completion that has failed.
+#[derive(Clone, Copy, Debug)]
+pub struct Failure {
+    /// What was posted.
+    pub work: Work,
+    /// Why it failed.
+    pub status: WcStatus,
+    /// More of why, in a number that the device's maker knows, or zero.
+    pub vendor_error: u32,
+}
+
+/// A kind of work request.
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    /// A Receive.
+    Receive,
+    /// A Send.
+    Send,
+    /// The registration of a memory region.
+    Registration,
+    /// The local invalidation of a key.
+    Invalidation,
+    /// The RDMA Write of [`QueuePair::probe`].
+    Probe,
+}
+
 /// Why work failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Status(bindings::ib_wc_status);
+#[doc(alias = "ib_wc_status")]
+pub struct WcStatus(bindings::ib_wc_status);
 
-impl Status {
+impl WcStatus {
     /// The queue pair had already stopped.
     pub const FLUSHED: Self = Self(bindings::IB_WC_WR_FLUSH_ERR);
     /// The peer acknowledged none of the attempts to send.
     pub const RETRIES_EXCEEDED: Self = Self(bindings::IB_WC_RETRY_EXC_ERR);
+    /// A message was longer than its Receive.
+    pub const TOO_LONG: Self = Self(bindings::IB_WC_LOC_LEN_ERR);
     /// The peer had no Receive posted.
     pub const RECEIVER_NOT_READY: Self = Self(bindings::IB_WC_RNR_RETRY_EXC_ERR);
 
@@ -89,9 +119,13 @@ pub(super) struct Completions {
     pub(super) fenced: Opaque<bindings::ib_cqe>,
     #[pin]
     pub(super) probed: Opaque<bindings::ib_cqe>,
-    /// Heard of only when it fails.
+    // These three are heard of only when they fail, and a failed completion has no opcode.
     #[pin]
-    pub(super) unsignalled: Opaque<bindings::ib_cqe>,
+    pub(super) unsignalled_send: Opaque<bindings::ib_cqe>,
+    #[pin]
+    pub(super) registration: Opaque<bindings::ib_cqe>,
+    #[pin]
+    pub(super) invalidation: Opaque<bindings::ib_cqe>,
 }
 
 // SAFETY: The entries are function pointers that never change.
@@ -103,26 +137,23 @@ const RECEIVED: usize = offset_of!(Completions, received);
 const SENT: usize = offset_of!(Completions, sent);
 const FENCED: usize = offset_of!(Completions, fenced);
 const PROBED: usize = offset_of!(Completions, probed);
-const UNSIGNALLED: usize = offset_of!(Completions, unsignalled);
+const UNSIGNALLED_SEND: usize = offset_of!(Completions, unsignalled_send);
+const REGISTRATION: usize = offset_of!(Completions, registration);
+const INVALIDATION: usize = offset_of!(Completions, invalidation);
 
 impl Completions {
     pub(super) fn new<H: Handler>() -> impl PinInit<Self> {
+        type Done = unsafe extern "C" fn(*mut bindings::ib_cq, *mut bindings::ib_wc);
+        let entry = |done: Done| Opaque::new(bindings::ib_cqe { done: Some(done) });
+        // INVARIANT: The only caller is `Endpoint::<H>::new`, for that field.
         pin_init!(Self {
-            received: Opaque::new(bindings::ib_cqe {
-                done: Some(done::<H, RECEIVED>)
-            }),
-            sent: Opaque::new(bindings::ib_cqe {
-                done: Some(done::<H, SENT>)
-            }),
-            fenced: Opaque::new(bindings::ib_cqe {
-                done: Some(done::<H, FENCED>)
-            }),
-            probed: Opaque::new(bindings::ib_cqe {
-                done: Some(done::<H, PROBED>)
-            }),
-            unsignalled: Opaque::new(bindings::ib_cqe {
-                done: Some(done::<H, UNSIGNALLED>)
-            }),
+            received: entry(done::<H, RECEIVED>),
+            sent: entry(done::<H, SENT>),
+            fenced: entry(done::<H, FENCED>),
+            probed: entry(done::<H, PROBED>),
+            unsignalled_send: entry(done::<H, UNSIGNALLED_SEND>),
+            registration: entry(done::<H, REGISTRATION>),
+            invalidation: entry(done::<H, INVALIDATION>),
         })
     }
 }
@@ -143,11 +174,19 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
     let qp = unsafe { &*cqe.byte_sub(offset).cast::<QueuePair<H>>() };
 
     if status != bindings::IB_WC_SUCCESS {
-        match KIND {
-            RECEIVED => qp.recv.lock().state = State::Failed,
-            _ => qp.send.lock().state = State::Failed,
-        }
-        return H::failed(qp, Status(status));
+        let work = match KIND {
+            RECEIVED => Work::Receive,
+            SENT | UNSIGNALLED_SEND => Work::Send,
+            REGISTRATION => Work::Registration,
+            FENCED | INVALIDATION => Work::Invalidation,
+            _ => Work::Probe,
+        };
+        let vendor_error = match qp.pd().device().sets_vendor_error() {
+            // SAFETY: `wc` is valid, and such a device sets this field too.
+            true => unsafe { (*wc).vendor_err },
+            false => 0,
+        };
+        return failed(qp, work, status, vendor_error);
     }
     match KIND {
         // SAFETY: `wc` is valid, and all of it is set on success.
@@ -157,6 +196,32 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
         PROBED => qp.send.lock().probing = false,
         _ => {}
     }
+}
+
+#[cold]
+fn failed<H: Handler>(
+    qp: &QueuePair<H>,
+    work: Work,
+    status: bindings::ib_wc_status,
+    vendor_error: u32,
+) {
+    match work {
+        Work::Receive => qp.recv.lock().state = State::Failed,
+        _ => qp.send.lock().state = State::Failed,
+    }
+    let status = match (work, status) {
+        // rxe says this of a Receive that is too short, and ours can have no other fault.
+        (Work::Receive, bindings::IB_WC_LOC_QP_OP_ERR) => WcStatus::TOO_LONG,
+        _ => WcStatus(status),
+    };
+    H::failed(
+        qp,
+        Failure {
+            work,
+            status,
+            vendor_error,
+        },
+    );
 }
 
 fn received<H: Handler>(qp: &QueuePair<H>, wc: &bindings::ib_wc) {
@@ -206,8 +271,8 @@ fn fenced<H: Handler>(qp: &QueuePair<H>) {
         _ => queue.fences.pop(),
     };
     drop(queue);
-    if let Some((regions, context)) = fence {
+    if let Some((mrs, context)) = fence {
         // SAFETY: The last invalidation of the oldest fence has succeeded, so all of them have.
-        H::fenced(qp, unsafe { regions.release() }, context);
+        H::fenced(qp, unsafe { mrs.release() }, context);
     }
 }

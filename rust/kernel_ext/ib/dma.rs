@@ -4,24 +4,24 @@
 //!
 //! Only the queue pair hands their addresses to the device, and it syncs them as it does.
 
-use super::{census::MAPPINGS, domain::Domain};
+use super::{counts::MAPPINGS, pd::ProtectionDomain};
 use crate::{bindings, buffer::Buffer};
 use core::slice;
 use kernel::{prelude::*, sync::Arc};
 
 /// # Invariants
 ///
-/// All of `buffer`, whose length fits a `u32`, is mapped at `address` for the device of `domain`.
+/// All of `buffer`, whose length fits a `u32`, is mapped at `address` for the device of `pd`.
 pub(super) struct Mapped {
     buffer: Buffer,
     address: u64,
     direction: bindings::dma_data_direction,
-    domain: Arc<Domain>,
+    pd: Arc<ProtectionDomain>,
 }
 
 impl Mapped {
     fn new(
-        domain: &Arc<Domain>,
+        pd: &Arc<ProtectionDomain>,
         len: usize,
         direction: bindings::dma_data_direction,
     ) -> Result<Self> {
@@ -29,7 +29,7 @@ impl Mapped {
             return Err(EINVAL);
         }
         let buffer = Buffer::new(len, bindings::GFP_NOFS_BRIEF)?;
-        let device = domain.device().as_raw();
+        let device = pd.device().as_raw();
         // SAFETY: `device` is valid, and `buffer` is `len` bytes from kmalloc.
         let address =
             unsafe { bindings::ib_dma_map_single(device, buffer.as_ptr().cast(), len, direction) };
@@ -38,39 +38,42 @@ impl Mapped {
             return Err(ENOMEM);
         }
         MAPPINGS.add(1);
+        // INVARIANT: The length has been checked, and the mapping has succeeded.
         Ok(Self {
             buffer,
             address,
             direction,
-            domain: domain.clone(),
+            pd: pd.clone(),
         })
     }
 
     #[inline]
-    pub(super) fn is_in(&self, domain: &Arc<Domain>) -> bool {
-        Arc::ptr_eq(&self.domain, domain)
+    pub(super) fn is_in(&self, pd: &Arc<ProtectionDomain>) -> bool {
+        Arc::ptr_eq(&self.pd, pd)
     }
 
     /// Gives the first `touched` bytes back to the device, and describes the first `len`.
     #[inline]
     fn hand_over(&mut self, touched: usize, len: usize) -> bindings::ib_sge {
-        let device = self.domain.device().as_raw();
+        let device = self.pd.device().as_raw();
         let touched = touched.min(self.buffer.len());
-        // SAFETY: The range is within the mapping.
-        unsafe {
-            bindings::ib_dma_sync_single_for_device(device, self.address, touched, self.direction)
-        };
+        let (address, direction) = (self.address, self.direction);
+        // DMA_API_DEBUG finds no mapping for an empty range, and warns.
+        if touched > 0 {
+            // SAFETY: The range is within the mapping.
+            unsafe { bindings::ib_dma_sync_single_for_device(device, address, touched, direction) };
+        }
         bindings::ib_sge {
             addr: self.address,
             length: len.min(self.buffer.len()) as u32,
-            lkey: self.domain.local_key(),
+            lkey: self.pd.local_key(),
         }
     }
 }
 
 impl Drop for Mapped {
     fn drop(&mut self) {
-        let device = self.domain.device().as_raw();
+        let device = self.pd.device().as_raw();
         // SAFETY: This is the mapping. The device is done with it, or the queue pair would own it.
         unsafe {
             bindings::ib_dma_unmap_single(device, self.address, self.buffer.len(), self.direction)
@@ -84,8 +87,8 @@ pub struct SendBuffer(pub(super) Mapped);
 
 impl SendBuffer {
     /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    pub fn new(domain: &Arc<Domain>, len: usize) -> Result<Self> {
-        Mapped::new(domain, len, bindings::DMA_TO_DEVICE).map(Self)
+    pub fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+        Mapped::new(pd, len, bindings::DMA_TO_DEVICE).map(Self)
     }
 
     /// The size of the buffer.
@@ -119,9 +122,10 @@ pub struct RecvBuffer {
 
 impl RecvBuffer {
     /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    pub fn new(domain: &Arc<Domain>, len: usize) -> Result<Self> {
+    pub fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+        // INVARIANT: Nothing has been received.
         Ok(Self {
-            mapped: Mapped::new(domain, len, bindings::DMA_FROM_DEVICE)?,
+            mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE)?,
             received: 0,
         })
     }
@@ -144,11 +148,14 @@ impl RecvBuffer {
     #[inline]
     pub(super) fn take_back(&mut self, len: usize) {
         let mapped = &self.mapped;
+        // INVARIANT: It is cut to the buffer's length.
         self.received = len.min(mapped.buffer.len());
-        let (device, len) = (mapped.domain.device().as_raw(), self.received);
-        // SAFETY: The range is within the mapping.
-        unsafe {
-            bindings::ib_dma_sync_single_for_cpu(device, mapped.address, len, mapped.direction)
-        };
+        let (device, len) = (mapped.pd.device().as_raw(), self.received);
+        if len > 0 {
+            // SAFETY: The range is within the mapping.
+            unsafe {
+                bindings::ib_dma_sync_single_for_cpu(device, mapped.address, len, mapped.direction)
+            };
+        }
     }
 }

@@ -2,20 +2,20 @@
 
 //! Memory regions, through which the peer reaches lent memory.
 //!
-//! A region's state is the type that holds it:
+//! An MR's state is the type that holds it:
 //!
-//! | Holder            | State                                        |
-//! |-------------------|----------------------------------------------|
-//! | [`FreeRegions`]   | describes no memory                          |
-//! | [`MappedRegions`] | has a loan and a mapping, but no valid key   |
-//! | `QueuePair`       | registered, or being invalidated             |
+//! | Holder        | State                                      |
+//! |---------------|--------------------------------------------|
+//! | [`FreeMrs`]   | describes no memory                        |
+//! | [`MappedMrs`] | has a loan and a mapping, but no valid key |
+//! | `QueuePair`   | registered, or being invalidated           |
 //!
-//! The queue pair lets go of a region only when its key is known to be invalid, or destroys it when
+//! The queue pair lets go of an MR only when its key is known to be invalid, or destroys it when
 //! the connection is gone. Either way the mapping ends before the loan does.
 
 use super::{
-    census::{MAPPINGS, REGIONS},
-    domain::Domain,
+    counts::{MAPPINGS, MRS},
+    pd::ProtectionDomain,
 };
 use crate::{
     bindings,
@@ -30,8 +30,8 @@ use core::{
 };
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 
-/// The regions of one Send lie this far apart, so that a capture tells them apart by address too.
-const REGION_ADDRESS_BITS: u32 = 21;
+/// The MRs of one Send lie this far apart, so that a capture tells them apart by address too.
+const MR_ADDRESS_BITS: u32 = 21;
 
 /// How the peer addresses a run of lent memory.
 #[derive(Clone, Copy, Debug)]
@@ -61,16 +61,16 @@ impl Mapping {
 }
 
 /// Only a [`List`] follows and frees these. Without drop code of their own, they are cheap to move.
-type Link = ManuallyDrop<Option<KBox<Region>>>;
+type Next = ManuallyDrop<Option<KBox<Mr>>>;
 
 /// # Invariants
 ///
-/// - `table` is an initialised scatterlist of `capacity` entries, and at least one.
-/// - `mr` is valid, in `domain` and of that capacity. It is `None` in a domain with a global key.
+/// - `table` has room for a scatterlist of `capacity` entries, and at least one.
+/// - `raw` is valid, in `pd` and of that capacity. It is `None` in a domain with a global key.
 /// - With a `mapping`, that many entries of `table` are mapped and covered by its loan.
-struct Region {
-    next: Link,
-    mr: Option<NonNull<bindings::ib_mr>>,
+struct Mr {
+    next: Next,
+    raw: Option<NonNull<bindings::ib_mr>>,
     table: Buffer,
     capacity: usize,
     mapping: Option<Mapping>,
@@ -81,23 +81,22 @@ struct Region {
     key_used: bool,
     /// Room for building a chain of work requests.
     work: bindings::ib_reg_wr,
-    domain: Arc<Domain>,
+    pd: Arc<ProtectionDomain>,
 }
 
-// SAFETY: Nothing in a region is tied to a thread.
-unsafe impl Send for Region {}
+// SAFETY: Nothing in an MR is tied to a thread.
+unsafe impl Send for Mr {}
 
-impl Region {
-    fn new(domain: &Arc<Domain>, pages: u32) -> Result<KBox<Self>> {
+impl Mr {
+    fn new(pd: &Arc<ProtectionDomain>, pages: u32) -> Result<KBox<Self>> {
         let capacity = usize::try_from(pages.max(1))?;
         let size = capacity.checked_mul(size_of::<bindings::scatterlist>());
         let table = Buffer::new(size.ok_or(EINVAL)?, bindings::GFP_NOFS_BRIEF)?;
-        // SAFETY: `table` has room for that many entries, and kmalloc aligns it.
-        unsafe { bindings::sg_init_table(table.as_ptr().cast(), pages.max(1)) };
 
-        let region = Self {
-            next: Link::default(),
-            mr: None,
+        // INVARIANT: The table has that room, nothing is mapped, and `raw` is set below.
+        let mr = Self {
+            next: Next::default(),
+            raw: None,
             table,
             capacity,
             mapping: None,
@@ -105,21 +104,24 @@ impl Region {
             key_used: true,
             // SAFETY: A work request is integers and pointers, for which zero is valid.
             work: unsafe { mem::zeroed() },
-            domain: domain.clone(),
+            pd: pd.clone(),
         };
-        let mut region = KBox::new(region, GFP_KERNEL | __GFP_NOWARN)?;
+        let mut mr = KBox::new(mr, GFP_KERNEL | __GFP_NOWARN)?;
 
-        if domain.global_key().is_none() {
-            let kind = match domain.device().registers_gaps() {
+        if pd.global_key().is_none() {
+            let kind = match pd.device().registers_gaps() {
                 true => bindings::IB_MR_TYPE_SG_GAPS,
                 false => bindings::IB_MR_TYPE_MEM_REG,
             };
+            let entries = pages
+                .max(1)
+                .checked_mul(pd.device().list_entries_per_page());
             // SAFETY: The domain is valid.
-            let mr = unsafe { bindings::ib_alloc_mr(domain.as_raw(), kind, pages.max(1)) };
-            region.mr = Some(NonNull::new(from_err_ptr(mr)?).ok_or(ENOMEM)?);
-            REGIONS.add(1);
+            let raw = unsafe { bindings::ib_alloc_mr(pd.as_raw(), kind, entries.ok_or(EINVAL)?) };
+            mr.raw = Some(NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?);
+            MRS.add(1);
         }
-        Ok(region)
+        Ok(mr)
     }
 
     #[inline]
@@ -130,8 +132,8 @@ impl Region {
 
     #[inline]
     fn key(&self) -> Option<u32> {
-        // SAFETY: `mr` is valid, and only `map` changes its key.
-        self.mr.map(|mr| unsafe { (*mr.as_ptr()).rkey })
+        // SAFETY: `raw` is valid, and only `map` changes its key.
+        self.raw.map(|raw| unsafe { (*raw.as_ptr()).rkey })
     }
 
     #[inline]
@@ -139,81 +141,124 @@ impl Region {
         self.registered && self.key() == Some(key)
     }
 
-    /// Describes as much of the front of `spans` as one region can, and takes that off them.
+    /// Describes as much of the front of `spans` as one MR can, and takes that off them.
     /// The peer will find the first page at `base`, which is page aligned.
     fn map(&mut self, spans: &mut [Span<'_>], base: u64) -> Result {
-        let first = *spans.iter().find(|span| !span.is_empty()).ok_or(EINVAL)?;
-        let joins_spans = self.mr.is_none() || self.domain.device().registers_gaps();
+        let mut most = self.capacity;
+        loop {
+            let (entries, len) = self.map_entries(spans, most)?;
+            match self.fill_page_list(base) {
+                Ok(()) => {
+                    spans.iter_mut().fold(len, |left, span| {
+                        let taken = left.min(span.len());
+                        *span = span.skip(taken);
+                        left - taken
+                    });
+                    return Ok(());
+                }
+                // A bounce buffer has moved a partial page, and left a gap. The rest is mapped anew
+                // for another MR, and must not stay mapped here: unmapping that copy would
+                // overwrite what the peer has written to the other.
+                Err(before_gap) => {
+                    self.unmap();
+                    if !(1..entries).contains(&before_gap) {
+                        return Err(EIO);
+                    }
+                    most = before_gap;
+                }
+            }
+        }
+    }
 
-        let mut entries = 0;
-        for span in spans
-            .iter_mut()
-            .take_while(|span| span.shares_terms(&first))
-        {
-            while entries < self.capacity {
+    /// Maps up to `most` extents from the front of `spans`. Returns their number and their length.
+    fn map_entries(&mut self, spans: &[Span<'_>], most: usize) -> Result<(usize, usize)> {
+        let start = spans.iter().position(|span| !span.is_empty());
+        let spans = &spans[start.ok_or(EINVAL)?..];
+        let first = spans[0];
+        let joined = match self.raw.is_none() || self.pd.device().registers_gaps() {
+            true => spans
+                .iter()
+                .take_while(|span| span.shares_terms(&first))
+                .count(),
+            false => 1,
+        };
+        let spans = &spans[..joined];
+        let pages: usize = spans.iter().map(Span::pages).sum();
+        let entries = pages.min(most).clamp(1, self.capacity);
+        let count = c_int::try_from(entries)?;
+
+        // Each time, as `iommu_dma_map_sg()` would take the last mapping's `SG_DMA_SWIOTLB` for true.
+        // SAFETY: `table` has room for that many entries, kmalloc aligns it, and it is not mapped.
+        unsafe { bindings::sg_init_table(self.entry(0), count as c_uint) };
+        let (mut index, mut total) = (0, 0);
+        for mut span in spans.iter().copied() {
+            while index < entries {
                 let Some(extent) = span.next_extent() else {
                     break;
                 };
                 let (len, offset) = (extent.len as u32, extent.offset as u32);
                 // SAFETY: The entry is within the table, and the extent within its page.
-                unsafe { bindings::sg_set_page(self.entry(entries), extent.page, len, offset) };
-                entries += 1;
+                unsafe { bindings::sg_set_page(self.entry(index), extent.page, len, offset) };
+                index += 1;
+                total += extent.len;
             }
-            if entries != 0 && !joins_spans {
-                break;
-            }
-        }
-        if entries == 0 {
-            return Err(EINVAL);
         }
 
-        let (entries, access) = (c_int::try_from(entries)?, first.access());
-        let (device, direction) = (self.domain.device().as_raw(), Mapping::direction(access));
-        // SAFETY: The entries are set to memory that allows `access`, now and under the loan below.
+        let access = first.access();
+        let (device, direction) = (self.pd.device().as_raw(), Mapping::direction(access));
+        // SAFETY: A span has an extent for each of its pages, and `first` has a page. So all those
+        // entries are set, to memory that allows `access` now and under the loan below.
         let dma_entries =
-            unsafe { bindings::ib_dma_map_sg(device, self.entry(0), entries, direction) };
+            unsafe { bindings::ib_dma_map_sg(device, self.entry(0), count, direction) };
         if dma_entries <= 0 {
             return Err(ENOMEM);
         }
         MAPPINGS.add(1);
+        // INVARIANT: Those entries have just been mapped, and all have the lender of `first`.
         self.mapping = Some(Mapping {
-            entries,
+            entries: count,
             dma_entries,
             access,
             _loan: first.borrow(),
         });
+        Ok((entries, total))
+    }
 
-        let Some(mr) = self.mr.map(NonNull::as_ptr) else {
+    /// Gives the mapping to the MR, or says how many of its entries the MR would take.
+    fn fill_page_list(&mut self, base: u64) -> Result<(), usize> {
+        let (Some(raw), Some(mapping)) = (self.raw.map(NonNull::as_ptr), &self.mapping) else {
             return Ok(());
         };
-        let (table, page_size) = (self.entry(0), PAGE_SIZE as u32);
-        // SAFETY: `mr` is valid and not registered, and that many entries are mapped.
+        let (table, count) = (self.entry(0), mapping.dma_entries);
+        let page_size = self.pd.mr_page_size;
+        // SAFETY: `raw` is valid and not registered, and that many entries are mapped.
         let taken =
-            unsafe { bindings::ib_map_mr_sg(mr, table, dma_entries, ptr::null_mut(), page_size) };
-        if taken != dma_entries {
-            self.unmap();
-            return Err(EIO);
+            unsafe { bindings::ib_map_mr_sg(raw, table, count, ptr::null_mut(), page_size) };
+        if taken != count {
+            return Err(taken.try_into().unwrap_or(0));
         }
-        // SAFETY: `mr` is valid and not registered, so the device is not reading it. The address
-        // keeps its offset in the page, which is all that the device needs of it.
+        // SAFETY: `raw` is valid and not registered, so the device is not reading it. The address
+        // keeps its offset in the page, which is all that such a device needs of it.
         unsafe {
-            (*mr).iova = base | ((*mr).iova % PAGE_SIZE as u64);
+            if self.pd.takes_any_iova {
+                (*raw).iova = base | ((*raw).iova % PAGE_SIZE as u64);
+            }
             if mem::take(&mut self.key_used) {
-                bindings::ib_update_fast_reg_key(mr, ((*mr).rkey as u8).wrapping_add(1));
+                bindings::ib_update_fast_reg_key(raw, ((*raw).rkey as u8).wrapping_add(1));
             }
         }
         Ok(())
     }
 
-    /// Calls `each` with every segment of a mapped region, in order.
+    /// Calls `each` with every segment of a mapped MR, in order.
     fn segments(&self, mut each: impl FnMut(RemoteSegment)) {
-        if let Some(mr) = self.mr.map(NonNull::as_ptr) {
-            // SAFETY: `mr` is valid, and only `map` changes these fields.
-            let (key, len, address) = unsafe { ((*mr).rkey, (*mr).length as u32, (*mr).iova) };
+        if let Some(raw) = self.raw.map(NonNull::as_ptr) {
+            // SAFETY: `raw` is valid, and only `map` changes these fields.
+            let (key, len, address) = unsafe { ((*raw).rkey, (*raw).length as u32, (*raw).iova) };
             return each(RemoteSegment { key, len, address });
         }
 
-        let (Some(mapping), Some(key)) = (&self.mapping, self.domain.global_key()) else {
+        let (Some(mapping), Some(key)) = (&self.mapping, self.pd.global_key()) else {
             return;
         };
         let mut run: Option<RemoteSegment> = None;
@@ -236,7 +281,7 @@ impl Region {
     fn unmap(&mut self) {
         if let Some(mapping) = self.mapping.take() {
             let (device, direction) = (
-                self.domain.device().as_raw(),
+                self.pd.device().as_raw(),
                 Mapping::direction(mapping.access),
             );
             // SAFETY: These are the arguments that the table was mapped with.
@@ -246,38 +291,38 @@ impl Region {
     }
 }
 
-impl Drop for Region {
+impl Drop for Mr {
     fn drop(&mut self) {
-        if let Some(mr) = self.mr {
-            // SAFETY: `mr` is valid. While work that names it is posted, the queue pair owns it.
-            unsafe { bindings::ib_dereg_mr(mr.as_ptr()) };
-            REGIONS.add(-1);
+        if let Some(raw) = self.raw {
+            // SAFETY: `raw` is valid. While work that names it is posted, the queue pair owns it.
+            unsafe { bindings::ib_dereg_mr(raw.as_ptr()) };
+            MRS.add(-1);
         }
         self.unmap();
     }
 }
 
-/// A stack of regions. Dropping one that is not empty sleeps.
+/// A stack of MRs. Dropping one that is not empty sleeps.
 #[derive(Default)]
 struct List {
-    top: Link,
+    top: Next,
     len: u32,
 }
 
 impl List {
     #[inline]
-    fn push(&mut self, mut region: KBox<Region>) -> &mut Region {
-        region.next = mem::take(&mut self.top);
+    fn push(&mut self, mut mr: KBox<Mr>) -> &mut Mr {
+        mr.next = mem::take(&mut self.top);
         self.len += 1;
-        self.top.get_or_insert(region)
+        self.top.get_or_insert(mr)
     }
 
     #[inline]
-    fn pop(&mut self) -> Option<KBox<Region>> {
-        let mut region = self.top.take()?;
-        self.top = mem::take(&mut region.next);
+    fn pop(&mut self) -> Option<KBox<Mr>> {
+        let mut mr = self.top.take()?;
+        self.top = mem::take(&mut mr.next);
         self.len -= 1;
-        Some(region)
+        Some(mr)
     }
 
     #[cold]
@@ -285,11 +330,11 @@ impl List {
         while self.pop().is_some() {}
     }
 
-    fn for_each(&mut self, mut each: impl FnMut(&mut Region)) {
+    fn for_each(&mut self, mut each: impl FnMut(&mut Mr)) {
         let mut next = self.top.as_deref_mut();
-        while let Some(region) = next {
-            each(region);
-            next = region.next.as_deref_mut();
+        while let Some(mr) = next {
+            each(mr);
+            next = mr.next.as_deref_mut();
         }
     }
 }
@@ -303,31 +348,32 @@ impl Drop for List {
     }
 }
 
-/// Regions that are ready to be mapped. Dropping them sleeps.
+/// MRs that are ready to be mapped. Dropping them sleeps.
 #[derive(Default)]
-pub struct FreeRegions(List);
+#[doc(alias("ib_mr", "ib_alloc_mr"))]
+pub struct FreeMrs(List);
 
-impl FreeRegions {
-    /// Allocates one region for up to `pages` pages. This may sleep.
-    pub fn new(domain: &Arc<Domain>, pages: u32) -> Result<Self> {
+impl FreeMrs {
+    /// Allocates one MR for up to `pages` pages. This may sleep.
+    pub fn new(pd: &Arc<ProtectionDomain>, pages: u32) -> Result<Self> {
         let mut list = List::default();
-        list.push(Region::new(domain, pages)?);
+        list.push(Mr::new(pd, pages)?);
         Ok(Self(list))
     }
 
-    /// The number of regions.
+    /// The number of MRs.
     #[inline]
     pub fn count(&self) -> u32 {
         self.0.len
     }
 
-    /// The most pages in the region that was added last.
+    /// The most pages in the MR that was added last.
     #[inline]
     pub fn pages(&self) -> usize {
-        self.0.top.as_ref().map_or(0, |region| region.capacity)
+        self.0.top.as_ref().map_or(0, |mr| mr.capacity)
     }
 
-    /// Takes out the region that was added last.
+    /// Takes out the MR that was added last.
     #[inline]
     pub fn take_one(&mut self) -> Option<Self> {
         let mut list = List::default();
@@ -338,40 +384,41 @@ impl FreeRegions {
     /// Adds all of `other`.
     #[inline]
     pub fn append(&mut self, mut other: Self) {
-        while let Some(region) = other.0.pop() {
-            self.0.push(region);
+        while let Some(mr) = other.0.pop() {
+            self.0.push(mr);
         }
     }
 }
 
-/// The regions that one Send will register. Dropping them sleeps.
+/// The MRs that one Send will register. Dropping them sleeps.
 #[derive(Default)]
-pub struct MappedRegions(List);
+#[doc(alias = "ib_map_mr_sg")]
+pub struct MappedMrs(List);
 
-impl MappedRegions {
-    /// Moves a region here from `free`, maps it to as much of the front of `spans` as it can hold,
+impl MappedMrs {
+    /// Moves an MR here from `free`, maps it to as much of the front of `spans` as it can hold,
     /// and takes that off them. `each` gets the resulting segments in order.
     ///
-    /// The addresses that the peer sees are made from `tag`, not from where the memory is. On an
-    /// error the region stays in `free`.
+    /// If the device allows, the addresses that the peer sees are made from `iova_high`, not from where the
+    /// memory is. On an error the MR stays in `free`.
     pub fn map(
         &mut self,
-        free: &mut FreeRegions,
+        free: &mut FreeMrs,
         spans: &mut [Span<'_>],
-        tag: u32,
+        iova_high: u32,
         each: impl FnMut(RemoteSegment),
     ) -> Result {
-        let mut region = free.0.pop().ok_or(ENOBUFS)?;
-        let base = (u64::from(tag) << 32) | u64::from(self.0.len << REGION_ADDRESS_BITS);
-        let result = region.map(spans, base);
+        let mut mr = free.0.pop().ok_or(ENOBUFS)?;
+        let base = (u64::from(iova_high) << 32) | u64::from(self.0.len << MR_ADDRESS_BITS);
+        let result = mr.map(spans, base);
         match result {
-            Ok(()) => self.0.push(region).segments(each),
-            Err(_) => _ = free.0.push(region),
+            Ok(()) => self.0.push(mr).segments(each),
+            Err(_) => _ = free.0.push(mr),
         }
         result
     }
 
-    /// The number of regions.
+    /// The number of MRs.
     #[inline]
     pub fn count(&self) -> u32 {
         self.0.len
@@ -379,25 +426,24 @@ impl MappedRegions {
 
     /// Ends the mappings and gives the memory back to its owner.
     #[inline]
-    pub fn unmap(mut self) -> FreeRegions {
-        self.0.for_each(Region::unmap);
-        FreeRegions(self.0)
+    pub fn unmap(mut self) -> FreeMrs {
+        self.0.for_each(Mr::unmap);
+        FreeMrs(self.0)
     }
 
     #[inline]
-    pub(super) fn are_in(&mut self, domain: &Arc<Domain>) -> bool {
+    pub(super) fn are_in(&mut self, pd: &Arc<ProtectionDomain>) -> bool {
         let mut all = true;
-        self.0
-            .for_each(|region| all &= Arc::ptr_eq(&region.domain, domain));
+        self.0.for_each(|mr| all &= Arc::ptr_eq(&mr.pd, pd));
         all
     }
 }
 
-/// Regions whose registration has been posted. Only the queue pair has them.
+/// MRs whose registration has been posted. Only the queue pair has them.
 #[derive(Default)]
-pub(super) struct PostedRegions(List);
+pub(super) struct PostedMrs(List);
 
-impl PostedRegions {
+impl PostedMrs {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.len == 0
@@ -409,30 +455,29 @@ impl PostedRegions {
     #[inline]
     pub(super) fn register(
         &mut self,
-        mapped: MappedRegions,
+        mapped: MappedMrs,
         cqe: *mut bindings::ib_cqe,
         last: *mut bindings::ib_send_wr,
     ) -> *mut bindings::ib_send_wr {
         self.0 = mapped.0;
         let mut first = last;
-        self.0.for_each(|region| {
-            let (Some(mr), Some(key), Some(mapping)) = (region.mr, region.key(), &region.mapping)
-            else {
+        self.0.for_each(|mr| {
+            let (Some(raw), Some(key), Some(mapping)) = (mr.raw, mr.key(), &mr.mapping) else {
                 return;
             };
             let access = match mapping.access {
                 Access::Read => bindings::IB_ACCESS_REMOTE_READ,
                 Access::Write => bindings::IB_ACCESS_REMOTE_WRITE | bindings::IB_ACCESS_LOCAL_WRITE,
             };
-            region.registered = true;
-            region.key_used = true;
-            region.work = bindings::ib_reg_wr {
+            mr.registered = true;
+            mr.key_used = true;
+            mr.work = bindings::ib_reg_wr {
                 wr: work_request(bindings::IB_WR_REG_MR, cqe, false, first),
-                mr: mr.as_ptr(),
+                mr: raw.as_ptr(),
                 key,
                 access: access as c_int,
             };
-            first = &raw mut region.work.wr;
+            first = &raw mut mr.work.wr;
         });
         first
     }
@@ -440,7 +485,7 @@ impl PostedRegions {
     /// Whether `key` is a valid key of one of these.
     pub(super) fn have(&mut self, key: u32) -> bool {
         let mut found = false;
-        self.0.for_each(|region| found |= region.answers_to(key));
+        self.0.for_each(|mr| found |= mr.answers_to(key));
         found
     }
 
@@ -448,9 +493,9 @@ impl PostedRegions {
     #[inline]
     pub(super) fn invalidated(&mut self, key: u32) -> bool {
         let mut found = false;
-        self.0.for_each(|region| {
-            if region.answers_to(key) {
-                region.registered = false;
+        self.0.for_each(|mr| {
+            if mr.answers_to(key) {
+                mr.registered = false;
                 found = true;
             }
         });
@@ -468,15 +513,15 @@ impl PostedRegions {
         last_cqe: *mut bindings::ib_cqe,
     ) -> (*mut bindings::ib_send_wr, u32) {
         let (mut first, mut len) = (ptr::null_mut(), 0);
-        self.0.for_each(|region| {
-            let Some(key) = region.key().filter(|_| region.registered) else {
+        self.0.for_each(|mr| {
+            let Some(key) = mr.key().filter(|_| mr.registered) else {
                 return;
             };
             let is_last = len == 0;
             let cqe = if is_last { last_cqe } else { cqe };
-            region.work.wr = work_request(bindings::IB_WR_LOCAL_INV, cqe, is_last, first);
-            region.work.wr.ex.invalidate_rkey = key;
-            first = &raw mut region.work.wr;
+            mr.work.wr = work_request(bindings::IB_WR_LOCAL_INV, cqe, is_last, first);
+            mr.work.wr.ex.invalidate_rkey = key;
+            first = &raw mut mr.work.wr;
             len += 1;
         });
         (first, len)
@@ -486,9 +531,9 @@ impl PostedRegions {
     ///
     /// The device must have confirmed that every key is invalid.
     #[inline]
-    pub(super) unsafe fn release(mut self) -> FreeRegions {
-        self.0.for_each(|region| region.registered = false);
-        MappedRegions(self.0).unmap()
+    pub(super) unsafe fn release(mut self) -> FreeMrs {
+        self.0.for_each(|mr| mr.registered = false);
+        MappedMrs(self.0).unmap()
     }
 }
 

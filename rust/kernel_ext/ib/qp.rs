@@ -8,10 +8,10 @@
 
 use super::{
     completion::{Completions, Handler, Invalidation},
+    connect::ConnectedId,
     dma::{RecvBuffer, SendBuffer},
-    domain::Domain,
-    link::Link,
-    mr::{work_request, FreeRegions, MappedRegions, PostedRegions},
+    mr::{work_request, FreeMrs, MappedMrs, PostedMrs},
+    pd::ProtectionDomain,
 };
 use crate::{bindings, compat::ENOTCONN, ring::Ring};
 use core::{mem, ops::Deref, ptr};
@@ -64,9 +64,9 @@ pub(super) struct PostedSend<H: Handler> {
 pub(super) struct SendQueue<H: Handler> {
     pub(super) state: State,
     pub(super) sends: Ring<PostedSend<H>>,
-    pub(super) fences: Ring<(PostedRegions, H::FenceContext)>,
-    /// The regions that the peer can reach, by tag.
-    registered: KVVec<PostedRegions>,
+    pub(super) fences: Ring<(PostedMrs, H::FenceContext)>,
+    /// The MRs that the peer can reach, by slot.
+    registered: KVVec<PostedMrs>,
     /// Whether the entry that is kept for a probe is taken.
     pub(super) probing: bool,
 }
@@ -78,10 +78,10 @@ pub(super) struct RecvQueue {
 
 /// A Send, and the registrations that go ahead of it.
 pub struct SendWork<H: Handler> {
-    /// The name under which the queue pair keeps `regions`.
-    pub tag: usize,
-    /// The regions to register.
-    pub regions: MappedRegions,
+    /// The slot under which the queue pair keeps `mrs`.
+    pub slot: usize,
+    /// The MRs to register.
+    pub mrs: MappedMrs,
     /// The message.
     pub buffer: SendBuffer,
     /// Its length.
@@ -104,6 +104,7 @@ pub enum PostError<W> {
 ///
 /// It may outlive the connection, and then refuses all work.
 #[pin_data]
+#[doc(alias = "ib_qp")]
 pub struct QueuePair<H: Handler> {
     #[pin]
     pub(super) completions: Completions,
@@ -115,7 +116,7 @@ pub struct QueuePair<H: Handler> {
     pub(super) receives: Atomic<usize>,
     #[pin]
     handler: H,
-    domain: Arc<Domain>,
+    pd: Arc<ProtectionDomain>,
     checks_invalidations: bool,
 }
 
@@ -128,21 +129,22 @@ impl<H: Handler> Deref for QueuePair<H> {
 }
 
 impl<H: Handler> QueuePair<H> {
-    /// The domain in which to make buffers and regions for this connection.
-    pub fn domain(&self) -> &Arc<Domain> {
-        &self.domain
+    /// The domain in which to make buffers and MRs for this connection.
+    pub fn pd(&self) -> &Arc<ProtectionDomain> {
+        &self.pd
     }
 
     /// Posts a Send and its registrations as one chain.
     ///
     /// The caller keeps count of the Send Queue's depth. Overrunning it fails the connection.
+    #[doc(alias = "ib_post_send")]
     pub fn post_send(&self, mut work: SendWork<H>) -> Result<(), PostError<SendWork<H>>> {
-        if !work.buffer.0.is_in(&self.domain) || !work.regions.are_in(&self.domain) {
+        if !work.buffer.0.is_in(&self.pd) || !work.mrs.are_in(&self.pd) {
             return Err(PostError::Refused(work));
         }
         let mut guard = self.send.lock();
         let queue = &mut *guard;
-        let registered = queue.registered.get_mut(work.tag);
+        let registered = queue.registered.get_mut(work.slot);
         let (State::Open(qp), Some(registered)) = (queue.state, registered) else {
             return Err(PostError::Refused(work));
         };
@@ -168,15 +170,15 @@ impl<H: Handler> QueuePair<H> {
             }
         };
 
-        let unsignalled = self.completions.unsignalled.get();
         let cqe = match work.signalled {
             true => self.completions.sent.get(),
-            false => unsignalled,
+            false => self.completions.unsignalled_send.get(),
         };
         let mut send = work_request(bindings::IB_WR_SEND, cqe, work.signalled, ptr::null_mut());
         send.sg_list = &raw mut data;
         send.num_sge = 1;
-        let chain = registered.register(work.regions, unsignalled, &raw mut send);
+        let cqe = self.completions.registration.get();
+        let chain = registered.register(work.mrs, cqe, &raw mut send);
 
         // SAFETY: The queue is open and locked. The chain is copied by the call. Its buffer and its
         // regions are of this domain, and the queue keeps them until the device is done with them.
@@ -198,68 +200,70 @@ impl<H: Handler> QueuePair<H> {
         let write = bindings::ib_rdma_wr {
             wr: work_request(bindings::IB_WR_RDMA_WRITE, cqe, true, ptr::null_mut()),
             remote_addr: 0,
-            rkey: 0,
+            // No device looks the key up, but Chelsio's refuse 0.
+            rkey: 1,
         };
         // SAFETY: The queue is open and locked. The request names no memory, and is copied.
         let status = unsafe { bindings::ib_post_send(qp, (&raw const write).cast()) };
         queue.state.check(status).map(|()| true)
     }
 
-    /// Searches for the tag under which the invalidated key was still registered.
-    pub fn tag_of(&self, invalidation: &Invalidation<'_, H>) -> Option<usize> {
+    /// Searches for the slot under which the invalidated key was still registered.
+    pub fn slot_of(&self, invalidation: &Invalidation<'_, H>) -> Option<usize> {
         let key = invalidation.key_on(self)?;
         let mut queue = self.send.lock();
-        let mut tags = queue.registered.iter_mut();
-        tags.position(|regions| regions.have(key))
+        let mut slots = queue.registered.iter_mut();
+        slots.position(|mrs| mrs.have(key))
     }
 
-    /// Credits a remote invalidation to the regions under `tag`, if its key is one of theirs.
+    /// Credits a remote invalidation to the MRs under `slot`, if its key is one of theirs.
     ///
     /// On a device that does not check them, the fence invalidates the key all the same.
-    pub fn accept_invalidation(&self, tag: usize, invalidation: Invalidation<'_, H>) -> bool {
+    pub fn accept_invalidation(&self, slot: usize, invalidation: Invalidation<'_, H>) -> bool {
         let Some(key) = invalidation.key_on(self) else {
             return false;
         };
         let mut queue = self.send.lock();
-        let regions = queue.registered.get_mut(tag);
-        regions.is_some_and(|regions| match self.checks_invalidations {
-            true => regions.invalidated(key),
-            false => regions.have(key),
+        let mrs = queue.registered.get_mut(slot);
+        mrs.is_some_and(|mrs| match self.checks_invalidations {
+            true => mrs.invalidated(key),
+            false => mrs.have(key),
         })
     }
 
-    /// Takes the regions under `tag` away from the peer, and then calls [`Handler::fenced`]: from
+    /// Takes the MRs under `slot` away from the peer, and then calls [`Handler::fenced`]: from
     /// within this call if no key is left valid. Returns the number of keys that were.
-    pub fn fence(
+    #[doc(alias = "IB_WR_LOCAL_INV")]
+    pub fn invalidate(
         &self,
-        tag: usize,
+        slot: usize,
         context: H::FenceContext,
     ) -> Result<u32, PostError<H::FenceContext>> {
         let mut guard = self.send.lock();
         let queue = &mut *guard;
-        let Some(registered) = queue.registered.get_mut(tag) else {
+        let Some(registered) = queue.registered.get_mut(slot) else {
             return Err(PostError::Refused(context));
         };
-        let mut regions = mem::take(registered);
-        let (cqe, last_cqe) = (&self.completions.unsignalled, &self.completions.fenced);
-        let (chain, keys) = regions.invalidations(cqe.get(), last_cqe.get());
+        let mut mrs = mem::take(registered);
+        let (cqe, last_cqe) = (&self.completions.invalidation, &self.completions.fenced);
+        let (chain, keys) = mrs.invalidations(cqe.get(), last_cqe.get());
 
         if keys == 0 {
             drop(guard);
             // SAFETY: No key is marked as registered. Only a completion clears that mark, and only on
             // a device that refuses to invalidate a key before it is registered.
-            H::fenced(self, unsafe { regions.release() }, context);
+            H::fenced(self, unsafe { mrs.release() }, context);
             return Ok(0);
         }
 
-        if let Err((regions, context)) = queue.fences.push((regions, context)) {
-            *registered = regions;
+        if let Err((mrs, context)) = queue.fences.push((mrs, context)) {
+            *registered = mrs;
             return Err(PostError::Refused(context));
         }
         let State::Open(qp) = queue.state else {
             return Err(PostError::Failed(ENOTCONN));
         };
-        // SAFETY: The queue is open and locked. The chain lies in the regions' heap allocations,
+        // SAFETY: The queue is open and locked. The chain lies in the MRs' heap allocations,
         // which have not moved, and is copied by the call.
         let status = unsafe { bindings::ib_post_send(qp, chain) };
         queue.state.check(status).map_err(PostError::Failed)?;
@@ -277,11 +281,6 @@ impl<H: Handler> QueuePair<H> {
         fences.find_map(|(_, context)| take(context))
     }
 
-    /// Whether any fence is unfinished.
-    pub fn is_fencing(&self) -> bool {
-        self.send.lock().fences.len() != 0
-    }
-
     /// The number of Receives that are posted.
     #[inline]
     pub fn receives_posted(&self) -> usize {
@@ -289,12 +288,13 @@ impl<H: Handler> QueuePair<H> {
     }
 
     /// Posts up to `count` buffers from the end of `spare`: fewer if the queue fills up.
+    #[doc(alias = "ib_post_recv")]
     pub fn post_receives(&self, spare: &mut KVVec<RecvBuffer>, count: usize) -> Result {
         if !spare
             .iter()
             .rev()
             .take(count)
-            .all(|buffer| buffer.mapped.is_in(&self.domain))
+            .all(|buffer| buffer.mapped.is_in(&self.pd))
         {
             return Err(EINVAL);
         }
@@ -340,51 +340,52 @@ impl<H: Handler> QueuePair<H> {
 /// The one owner of a connection in use.
 ///
 /// Dropping it stops all posting, disconnects, drains both queues and destroys them. Then it
-/// destroys the regions that the peer could still reach, and finishes every Send and every fence
+/// destroys the MRs that the peer could still reach, and finishes every Send and every fence
 /// through the [`Handler`]. This waits for the handler, so it must not happen there.
+#[doc(alias = "rpcrdma_ep")]
 pub struct Endpoint<H: Handler> {
-    link: Option<Link>,
+    connected: Option<ConnectedId>,
     qp: Arc<QueuePair<H>>,
 }
 
 impl<H: Handler> Endpoint<H> {
-    /// Puts `link` to use, for up to `sends` unfinished Sends and with tags below `tags`.
+    /// Puts `connected` to use, for up to `sends` unfinished Sends and with slots below `slots`.
     pub fn new(
-        link: Link,
+        connected: ConnectedId,
         sends: usize,
-        tags: usize,
+        slots: usize,
         handler: impl PinInit<H, Error>,
     ) -> Result<Self> {
-        let mut registered = KVVec::with_capacity(tags, GFP_KERNEL)?;
-        for _ in 0..tags {
-            registered.push(PostedRegions::default(), GFP_KERNEL)?;
+        let mut registered = KVVec::with_capacity(slots, GFP_KERNEL)?;
+        for _ in 0..slots {
+            registered.push(PostedMrs::default(), GFP_KERNEL)?;
         }
-        let state = State::Open(link.queue_pair());
+        let state = State::Open(connected.queue_pair());
         let send = SendQueue {
             state,
-            sends: Ring::new(sends.min(link.send_depth))?,
-            fences: Ring::new(tags)?,
+            sends: Ring::new(sends.min(connected.send_depth))?,
+            fences: Ring::new(slots)?,
             registered,
             probing: false,
         };
         let recv = RecvQueue {
             state,
-            buffers: Ring::new(link.recv_depth)?,
+            buffers: Ring::new(connected.recv_depth)?,
         };
-        let domain = link.domain.clone();
-        let checks_invalidations = domain.device().checks_invalidations();
+        let pd = connected.pd.clone();
+        let checks_invalidations = pd.device().checks_invalidations();
         let qp = try_pin_init!(QueuePair {
             completions <- Completions::new::<H>(),
             send <- new_spinlock!(send),
             recv <- new_spinlock!(recv),
             receives: Atomic::new(0),
             handler <- handler,
-            domain,
+            pd,
             checks_invalidations,
         });
         Ok(Self {
             qp: Arc::pin_init(qp, GFP_KERNEL)?,
-            link: Some(link),
+            connected: Some(connected),
         })
     }
 
@@ -399,15 +400,15 @@ impl<H: Handler> Drop for Endpoint<H> {
         let qp = &*self.qp;
         qp.send.lock().state.close();
         qp.recv.lock().state.close();
-        drop(self.link.take());
+        drop(self.connected.take());
 
         // Each item leaves the lock's scope before it is dropped or handed on, as either may sleep.
-        let take_tag = |tag| qp.send.lock().registered.get_mut(tag).map(mem::take);
-        (0..).map_while(take_tag).for_each(drop);
+        let take_slot = |slot| qp.send.lock().registered.get_mut(slot).map(mem::take);
+        (0..).map_while(take_slot).for_each(drop);
 
-        for (regions, context) in core::iter::from_fn(|| qp.send.lock().fences.pop()) {
-            drop(regions);
-            H::fenced(qp, FreeRegions::default(), context);
+        for (mrs, context) in core::iter::from_fn(|| qp.send.lock().fences.pop()) {
+            drop(mrs);
+            H::fenced(qp, FreeMrs::default(), context);
         }
         for send in core::iter::from_fn(|| qp.send.lock().sends.pop()) {
             H::sent(qp, send.buffer, send.context);

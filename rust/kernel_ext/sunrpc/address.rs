@@ -68,20 +68,20 @@ impl Strings {
         // sysfs replaces this string and frees the old one, so it must come from kmalloc.
         let address = KBox::into_raw(KBox::new([0u8; ADDRESS_LEN], GFP_KERNEL)?).cast();
 
-        // SAFETY: `xprt` is ours alone, `address` has that length, and the strings stay in place.
-        unsafe {
-            print_ip(server, address, ADDRESS_LEN);
-            (*xprt).addr = raw_address(server);
-            (*xprt).addrlen = len;
-            let strings = &mut (*xprt).address_strings;
-            strings[bindings::RPC_DISPLAY_ADDR as usize] = address;
-            strings[bindings::RPC_DISPLAY_HEX_ADDR as usize] = self.hex_address.get().cast();
-            strings[bindings::RPC_DISPLAY_PORT as usize] = self.port.get().cast();
-            strings[bindings::RPC_DISPLAY_HEX_PORT as usize] = self.hex_port.get().cast();
-            strings[bindings::RPC_DISPLAY_PROTO as usize] = protocol.as_char_ptr();
-            strings[bindings::RPC_DISPLAY_NETID as usize] = netid.as_char_ptr();
-            self.set_port(xprt, server.port());
-        }
+        // SAFETY: `address` has that length.
+        unsafe { print_ip(server, address, ADDRESS_LEN) };
+        // SAFETY: `xprt` is valid and ours alone.
+        unsafe { ((*xprt).addr, (*xprt).addrlen) = (raw_address(server), len) };
+        // SAFETY: `xprt` is valid and ours alone. By the contract, `self` outlives these pointers.
+        let strings = unsafe { &mut (*xprt).address_strings };
+        strings[bindings::RPC_DISPLAY_ADDR as usize] = address;
+        strings[bindings::RPC_DISPLAY_HEX_ADDR as usize] = self.hex_address.get().cast();
+        strings[bindings::RPC_DISPLAY_PORT as usize] = self.port.get().cast();
+        strings[bindings::RPC_DISPLAY_HEX_PORT as usize] = self.hex_port.get().cast();
+        strings[bindings::RPC_DISPLAY_PROTO as usize] = protocol.as_char_ptr();
+        strings[bindings::RPC_DISPLAY_NETID as usize] = netid.as_char_ptr();
+        // SAFETY: `xprt` has these strings now, and is ours alone.
+        unsafe { self.set_port(xprt, server.port()) };
         Ok(())
     }
 
@@ -89,24 +89,23 @@ impl Strings {
     ///
     /// `xprt` must be valid and have these strings, and nobody else may be setting its port.
     pub(super) unsafe fn set_port(&self, xprt: *mut bindings::rpc_xprt, port: u16) {
+        // SAFETY: `xprt` is valid, and we are the only writer of its port.
+        unsafe { bindings::rpc_set_port((&raw mut (*xprt).addr).cast(), port) };
+        let decimal = format(fmt!("{port}"));
         // SAFETY: We are the only writer. Readers are in C, and see a terminated string throughout.
-        unsafe {
-            bindings::rpc_set_port((&raw mut (*xprt).addr).cast(), port);
-            self.port.get().write_volatile(format(fmt!("{port}")));
-            self.hex_port
-                .get()
-                .write_volatile(format(fmt!("{port:4x}")));
-        }
+        unsafe { self.port.get().write_volatile(decimal) };
+        let hexadecimal = format(fmt!("{port:4x}"));
+        // SAFETY: We are the only writer. Readers are in C, and see a terminated string throughout.
+        unsafe { self.hex_port.get().write_volatile(hexadecimal) };
     }
 
     /// # Safety
     ///
     /// `xprt` must be valid, and no longer in use.
     pub(super) unsafe fn uninstall(xprt: *mut bindings::rpc_xprt) {
-        // SAFETY: The string is null, or came from kmalloc here or in sysfs.
-        unsafe {
-            let address = (*xprt).address_strings[bindings::RPC_DISPLAY_ADDR as usize];
-            kernel::bindings::kfree(address.cast());
-        }
+        // SAFETY: `xprt` is valid.
+        let address = unsafe { (*xprt).address_strings[bindings::RPC_DISPLAY_ADDR as usize] };
+        // SAFETY: The string is null, or came from kmalloc here or in sysfs. Nobody uses it any more.
+        unsafe { kernel::bindings::kfree(address.cast()) };
     }
 }

@@ -17,11 +17,13 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::atomic::{self, Full, Relaxed},
+    time::Msecs,
 };
 
 /// An XDR message, or the room for one: an `xdr_buf`.
 #[derive(Clone, Copy)]
-pub struct Message<'a> {
+#[doc(alias = "xdr_buf")]
+pub struct XdrBuf<'a> {
     /// What comes before the payload.
     pub head: Span<'a>,
     /// The payload, without its XDR padding.
@@ -29,33 +31,96 @@ pub struct Message<'a> {
     /// That padding, and what comes after it.
     pub tail: Span<'a>,
     /// Whether the upper layer and the security flavour allow the payload to travel on its own.
-    pub direct: bool,
+    pub ddp_eligible: bool,
 }
 
-impl<'a> Message<'a> {
+/// How much longer a reply's verifier can be than `call_allocate()` has allowed for:
+/// `RPC_MAX_AUTH_SIZE`, with a flavour and a length. Each reply buffer has this much to spare.
+pub(super) const VERIFIER_SLACK: usize = 408;
+
+impl<'a> XdrBuf<'a> {
     /// # Safety
     ///
     /// `buf` must be valid, and its memory must meet the contract of [`Span::new`].
     #[inline]
-    pub(super) unsafe fn new(
-        buf: *const bindings::xdr_buf,
-        access: Access,
-        lender: &'a Lender,
-    ) -> Self {
-        // SAFETY: The contract covers all three parts. SUNRPC keeps head and tail in the linear map.
-        unsafe {
-            let linear = |part: bindings::kvec| {
-                let start = Backing::Linear(part.iov_base.cast());
-                Span::new(start, 0, part.iov_len, access, lender)
-            };
-            let (base, len) = ((*buf).page_base as usize, (*buf).page_len as usize);
-            Self {
-                head: linear((*buf).head[0]),
-                pages: Span::new(Backing::Pages((*buf).pages), base, len, access, lender),
-                tail: linear((*buf).tail[0]),
-                direct: false,
-            }
+    unsafe fn new(buf: *const bindings::xdr_buf, access: Access, lender: &'a Lender) -> Self {
+        let linear = |part: bindings::kvec| {
+            let start = Backing::Linear(part.iov_base.cast());
+            // SAFETY: The contract covers head and tail, which SUNRPC keeps in the linear map.
+            unsafe { Span::new(start, 0, part.iov_len, access, lender) }
+        };
+        // SAFETY: `buf` is valid.
+        let (head, tail) = unsafe { ((*buf).head[0], (*buf).tail[0]) };
+        // SAFETY: `buf` is valid.
+        let (pages, base, len) = unsafe { ((*buf).pages, (*buf).page_base, (*buf).page_len) };
+        let (pages, base, len) = (Backing::Pages(pages), base as usize, len as usize);
+        Self {
+            head: linear(head),
+            // SAFETY: The contract covers the payload.
+            pages: unsafe { Span::new(pages, base, len, access, lender) },
+            tail: linear(tail),
+            ddp_eligible: false,
         }
+    }
+
+    /// The send buffer of `slot`, unless its head or tail lies outside the request's own memory.
+    ///
+    /// # Safety
+    ///
+    /// The request must be encoded, and pinned for `'a`.
+    #[inline]
+    pub(super) unsafe fn outgoing(slot: &'a Slot) -> Option<Self> {
+        let rqst = slot.as_raw();
+        // SAFETY: The request is pinned.
+        let own = &unsafe { slot.buffers() }?.call;
+        // SAFETY: The request is valid.
+        let buf = unsafe { &raw const (*rqst).rq_snd_buf };
+        // SAFETY: The pin keeps these fields as they are.
+        let (head, tail) = unsafe { ((*buf).head[0], (*buf).tail[0]) };
+        let is_own = |part: bindings::kvec| own.contains(part.iov_base.cast(), part.iov_len);
+        // SAFETY: The request is encoded and pinned, and `tail` is that of its send buffer.
+        let is_wrapped = || unsafe { is_wrapped_tail(rqst, tail) };
+        let is_sound = is_own(head) && (tail.iov_len == 0 || is_own(tail) || is_wrapped());
+        // SAFETY: The buffer's array covers its payload. The task frees that memory, the slot's and
+        // krb5p's only after `buf_free` or `release_send_buffer`, and both wait on the lender.
+        is_sound.then(|| unsafe { Self::new(buf, Access::Read, &slot.lender) })
+    }
+
+    /// The receive buffer of `slot`, unless its head lies outside the slot's own memory.
+    ///
+    /// `rpc_prepare_reply_pages()` sizes the head by the last verifier from any server, and takes
+    /// that out of a total that was fixed before the first encoding. What it leaves for the tail can
+    /// be too little for the padding, or wrap around. Such a tail is given [`VERIFIER_SLACK`].
+    ///
+    /// # Safety
+    ///
+    /// The caller must hold the `SendingRqst` or the `PinnedRqst` of `slot` for `'a`.
+    #[inline]
+    pub(super) unsafe fn incoming(slot: &'a Slot) -> Option<Self> {
+        let rqst = slot.as_raw();
+        // SAFETY: The request is pinned.
+        let own = &unsafe { slot.buffers() }?.reply;
+        // SAFETY: The request is valid.
+        let buf = unsafe { &raw const (*rqst).rq_rcv_buf };
+        // SAFETY: Nobody else writes these fields in the caller's phase.
+        let (head, tail, pages) = unsafe { ((*buf).head[0], (*buf).tail[0], (*buf).page_len) };
+        let pages = pages as usize;
+        if head.iov_base.cast() != own.as_ptr() || head.iov_len > own.len() {
+            return None;
+        }
+        let is_own = tail.iov_len == 0 || own.contains(tail.iov_base.cast(), tail.iov_len);
+        if !is_own || tail.iov_len < pages.wrapping_neg() % 4 {
+            // SAFETY: The request is valid, and the field is fixed while it has buffers.
+            let size = unsafe { (*rqst).rq_rcvsize };
+            let end = own.len().min(size + VERIFIER_SLACK);
+            let lens = [head.iov_len, pages, end.saturating_sub(head.iov_len)];
+            // SAFETY: The head is at the start of the slot's buffer and within it, the tail ends
+            // within it too, and the payload stays as it is.
+            unsafe { resize_rcv_buf(rqst, lens) };
+        }
+        // SAFETY: The buffer's array covers its payload, and head and tail are within the slot's
+        // buffer. The task lets go of both only after `buf_free`, which waits on the lender.
+        Some(unsafe { Self::new(buf, Access::Write, &slot.lender) })
     }
 
     /// The three parts in order.
@@ -65,13 +130,85 @@ impl<'a> Message<'a> {
     }
 }
 
+/// Whether `tail` is within the page to which `gss_wrap_req_priv()` moves it.
+///
+/// # Safety
+///
+/// `rqst` must be an encoded request that is pinned, and `tail` that of its send buffer.
+unsafe fn is_wrapped_tail(rqst: *const bindings::rpc_rqst, tail: bindings::kvec) -> bool {
+    // SAFETY: The request is valid, and the pin keeps these fields as they are.
+    let (count, release) = unsafe { ((*rqst).rq_enc_pages_num, (*rqst).rq_release_snd_buf) };
+    let (Ok(count @ 1..), Some(_)) = (usize::try_from(count), release) else {
+        return false;
+    };
+    // SAFETY: While `rq_release_snd_buf` is set, the array has that many pages.
+    let last = unsafe { *(*rqst).rq_enc_pages.add(count - 1) };
+    // SAFETY: SUNRPC keeps a tail in the linear map.
+    let page = unsafe { bindings::virt_to_page(tail.iov_base) };
+    last == page && tail.iov_len <= PAGE_SIZE - tail.iov_base.addr() % PAGE_SIZE
+}
+
+/// Sets the lengths of a receive buffer's three parts, with the tail right behind the head.
+///
+/// # Safety
+///
+/// The caller must hold the `SendingRqst` or the `PinnedRqst` of `rqst`. Head and tail together must fit the
+/// slot's reply buffer, at whose start the head must be, and the payload must not grow.
+#[inline]
+pub(super) unsafe fn resize_rcv_buf(
+    rqst: *mut bindings::rpc_rqst,
+    [head, pages, tail]: [usize; 3],
+) {
+    // `call_decode()` insists that both copies agree.
+    // SAFETY: The request is valid.
+    let copies = unsafe { [&raw mut (*rqst).rq_rcv_buf, &raw mut (*rqst).rq_private_buf] };
+    for buf in copies {
+        // SAFETY: Nobody else uses these fields of either copy in the caller's phase.
+        let (first, last) = unsafe { (&mut (*buf).head[0], &mut (*buf).tail[0]) };
+        first.iov_len = head;
+        last.iov_base = first.iov_base.wrapping_byte_add(head);
+        last.iov_len = tail;
+        let lens = (pages as u32, (head + pages + tail) as u32);
+        // SAFETY: Nor does anybody else use these.
+        unsafe { ((*buf).page_len, (*buf).buflen) = lens };
+    }
+}
+
+/// Whether the payload of `buf` has `flag`, and the security flavour lets it travel on its own.
+///
+/// # Safety
+///
+/// `rqst` must be an encoded call that is pinned, and `buf` one of its buffers.
+#[inline]
+pub(super) unsafe fn is_ddp_eligible(
+    rqst: *const bindings::rpc_rqst,
+    buf: *const bindings::xdr_buf,
+    flag: u32,
+) -> bool {
+    // SAFETY: `buf` is valid.
+    if unsafe { (*buf).flags } & flag == 0 {
+        return false;
+    }
+    // SAFETY: An encoded call has a credential.
+    let auth = unsafe { (*(*rqst).rq_cred).cr_auth };
+    // SAFETY: The task's client keeps the authenticator, and its flags are an aligned integer.
+    let auth_flags = unsafe { (&raw const (*auth).au_flags).read_volatile() };
+    // RPCSEC_GSS never clears its flags, so plain krb5 may have this one by chance.
+    auth_flags & (1 << bindings::RPCAUTH_AUTH_DATATOUCH) == 0
+        // SAFETY: The authenticator is valid, and its flavour is fixed.
+        || unsafe { (*auth).au_flavor } == bindings::RPC_AUTH_GSS_KRB5
+}
+
 /// What a call asks for.
 #[derive(Clone, Copy)]
+#[doc(alias = "rpc_procinfo")]
 pub struct Procedure<'a> {
     /// The RPC program's number.
     pub program: u32,
     /// Its version.
     pub version: u32,
+    /// The procedure's number.
+    pub number: u32,
     /// SUNRPC's name for the procedure, which tells NFSv4's compounds apart.
     pub name: &'a CStr,
 }
@@ -82,17 +219,23 @@ impl Procedure<'_> {
     /// `task` must be a valid task that makes a call, and stay so while the result is used.
     #[inline]
     pub(super) unsafe fn of(task: *const bindings::rpc_task) -> Self {
-        // SAFETY: Such a task has a client and a procedure, whose name is null or a C string.
-        unsafe {
-            let (client, name) = ((*task).tk_client, (*(*task).tk_msg.rpc_proc).p_name);
-            Self {
-                program: (*client).cl_prog,
-                version: (*client).cl_vers,
-                name: match name.is_null() {
-                    true => c"NULL",
-                    false => CStr::from_char_ptr(name),
-                },
-            }
+        // SAFETY: The task is valid.
+        let (client, procedure) = unsafe { ((*task).tk_client, (*task).tk_msg.rpc_proc) };
+        // SAFETY: A task that makes a call has a client, whose program and version are fixed.
+        let (program, version) = unsafe { ((*client).cl_prog, (*client).cl_vers) };
+        // SAFETY: Such a task has a procedure, which is constant.
+        let (number, name) = unsafe { ((*procedure).p_proc, (*procedure).p_name) };
+        let name = if name.is_null() {
+            c"NULL"
+        } else {
+            // SAFETY: A procedure's name is null or a C string.
+            unsafe { CStr::from_char_ptr(name) }
+        };
+        Self {
+            program,
+            version,
+            number,
+            name,
         }
     }
 }
@@ -113,13 +256,14 @@ pub(super) unsafe fn fail_task(task: *mut bindings::rpc_task, error: Error) {
 ///
 /// `slot` is in `Phase::Sending` and belongs to `xprt`, whose lock the holder has. Its request is
 /// pinned, so its task can neither encode it again nor release it.
-pub struct Call<'a, T: Transport> {
+#[doc(alias = "rpc_rqst")]
+pub struct SendingRqst<'a, T: Transport> {
     xprt: &'a Xprt<T>,
     slot: &'a Slot,
     _not_send: PhantomData<*const ()>,
 }
 
-impl<'a, T: Transport> Call<'a, T> {
+impl<'a, T: Transport> SendingRqst<'a, T> {
     /// Returns `None` while a reply to an earlier transmission is being handled.
     ///
     /// # Safety
@@ -129,11 +273,13 @@ impl<'a, T: Transport> Call<'a, T> {
         let ours = slot.advance(Phase::Assigned, Phase::Sending)
             || slot.advance(Phase::Sent, Phase::Sending);
         ours.then(|| {
+            // INVARIANT: We have advanced the slot, and `send_request` has the lock and a pin.
             let mut call = Self {
                 xprt,
                 slot,
                 _not_send: PhantomData,
             };
+            slot.hold.store(0, Relaxed);
             call.guard_send_buffer();
             call
         })
@@ -142,14 +288,12 @@ impl<'a, T: Transport> Call<'a, T> {
     /// krb5p frees the pages of one encoding when it makes the next. SUNRPC tells the transport
     /// nothing before that, so stand in for the function that frees them.
     fn guard_send_buffer(&mut self) {
-        // SAFETY: The holder of the `Call` may use the buffers, and the pin keeps the task, the only
-        // other user of the field, away.
-        unsafe {
-            let saved = &mut (*self.slot.buffers.get()).release_send_buffer;
-            let release = &mut (*self.slot.as_raw()).rq_release_snd_buf;
-            if saved.is_none() && release.is_some() {
-                *saved = release.replace(Operations::<T>::release_send_buffer);
-            }
+        // SAFETY: The holder of the `SendingRqst` may use the slot's memory.
+        let saved = unsafe { &mut (*self.slot.memory.get()).release_send_buffer };
+        // SAFETY: The pin keeps the task, the only other user of the field, away.
+        let release = unsafe { &mut (*self.slot.as_raw()).rq_release_snd_buf };
+        if saved.is_none() && release.is_some() {
+            *saved = release.replace(Operations::<T>::release_send_buffer);
         }
     }
 
@@ -181,50 +325,57 @@ impl<'a, T: Transport> Call<'a, T> {
         unsafe { bindings::rpc_reply_expected(self.task()) != 0 }
     }
 
-    /// Whether the call has been sent on this connection before.
+    /// Whether the task may move to another transport, which NFS allows only with sessions.
+    pub fn is_moveable(&self) -> bool {
+        // SAFETY: The pin keeps the task. The flag is fixed, though the task may be changing others.
+        let flags = unsafe { (&raw const (*self.task()).tk_flags).read_volatile() };
+        u32::from(flags) & bindings::RPC_TASK_MOVEABLE != 0
+    }
+
+    /// The length of the call.
+    pub fn size(&self) -> usize {
+        // SAFETY: The request is valid, and the pin keeps its buffer as it is.
+        unsafe { (*self.slot.as_raw()).rq_snd_buf.len as usize }
+    }
+
+    /// Whether the call has been committed before.
+    pub fn was_sent(&self) -> bool {
+        // SAFETY: The request is valid. The field starts as zero, and only `commit` changes it.
+        unsafe { (*self.slot.as_raw()).rq_xmit_bytes_sent != 0 }
+    }
+
+    /// Whether that was on this connection.
     pub fn was_sent_here(&self) -> bool {
-        // SAFETY: The request is valid, and the field is written under the transport's lock.
-        unsafe { (*self.slot.as_raw()).rq_connect_cookie == self.xprt.connection() }
+        self.was_sent() && self.slot.connect_cookie.load(Relaxed) == self.xprt.connect_cookie()
     }
 
     /// Whether an earlier attempt to send the call has taken room in the congestion window.
-    pub fn has_credit(&self) -> bool {
-        // SAFETY: The request is valid. Only the holder of the transport's lock, the holder of a
-        // `Claim` and the task, which the pin keeps away, write the field.
+    pub fn has_cong(&self) -> bool {
+        // SAFETY: The request is valid. Only the holder of the send lock, the holder of a
+        // `PinnedRqst` and the task, which the pin keeps away, write the field.
         unsafe { (*self.slot.as_raw()).rq_cong != 0 }
     }
 
     /// Takes room in the congestion window. Without it, sending must fail with `EBADSLT`.
-    pub fn take_credit(&self) -> bool {
+    #[doc(alias = "xprt_request_get_cong")]
+    pub fn get_cong(&self) -> bool {
         // SAFETY: Both are valid, and the request is the transport's.
         unsafe { bindings::xprt_request_get_cong(self.xprt.as_raw(), self.slot.as_raw()) }
     }
 
-    /// # Safety
-    ///
-    /// `buf` must be a buffer of the request that allows `access`.
-    unsafe fn lend(&self, buf: *const bindings::xdr_buf, access: Access, flag: u32) -> Message<'_> {
-        // SAFETY: An encoded call has a credential. The task frees the buffer's memory only after
-        // `buf_free` or `release_send_buffer`, and both wait on the lender.
+    /// The call, for reading. Fails with `EFAULT` if SUNRPC has overrun the slot's buffer.
+    pub fn snd_buf(&self) -> Result<XdrBuf<'_>> {
+        let rqst = self.slot.as_raw();
+        // SAFETY: The request is an encoded call, and pinned for as long as we exist.
         unsafe {
-            let auth = (*(*self.slot.as_raw()).rq_cred).cr_auth;
-            let auth_flags = (&raw const (*auth).au_flags).read_volatile();
-            // RPCSEC_GSS never clears its flags, so plain krb5 may have this one by chance.
-            let touches_data = auth_flags & (1 << bindings::RPCAUTH_AUTH_DATATOUCH) != 0
-                && (*auth).au_flavor != bindings::RPC_AUTH_GSS_KRB5;
-            Message {
-                direct: (*buf).flags & flag != 0 && !touches_data,
-                ..Message::new(buf, access, &self.slot.lender)
-            }
-        }
-    }
-
-    /// The call, for reading.
-    pub fn message(&self) -> Message<'_> {
-        // SAFETY: This is the request's send buffer.
-        unsafe {
-            let buf = &raw const (*self.slot.as_raw()).rq_snd_buf;
-            self.lend(buf, Access::Read, bindings::XDRBUF_WRITE)
+            Ok(XdrBuf {
+                ddp_eligible: is_ddp_eligible(
+                    rqst,
+                    &raw const (*rqst).rq_snd_buf,
+                    bindings::XDRBUF_WRITE,
+                ),
+                ..XdrBuf::outgoing(self.slot).ok_or(EFAULT)?
+            })
         }
     }
 
@@ -235,32 +386,40 @@ impl<'a, T: Transport> Call<'a, T> {
     }
 
     /// The room for the reply, for writing. This allocates the pages that SUNRPC has left out.
-    pub fn reply_room(&self) -> Result<Message<'_>> {
+    ///
+    /// Fails with `EFAULT` if SUNRPC has put the head outside the slot's buffer.
+    pub fn rcv_buf(&self) -> Result<XdrBuf<'_>> {
         // SAFETY: The request is valid.
         let buf = unsafe { &raw const (*self.slot.as_raw()).rq_rcv_buf };
-        // SAFETY: Nobody else uses the buffer in this phase. Its array covers its payload, and the
-        // upper layer frees whatever pages it finds there.
-        unsafe {
-            if (*buf).flags & bindings::XDRBUF_SPARSE_PAGES != 0 {
-                let (base, len) = ((*buf).page_base as usize, (*buf).page_len as usize);
-                for index in base / PAGE_SIZE..(base + len).div_ceil(PAGE_SIZE) {
-                    let page = (*buf).pages.add(index);
-                    if (*page).is_null() {
-                        *page = bindings::alloc_page(bindings::GFP_NOFS_BRIEF_ZERO);
-                    }
-                    if (*page).is_null() {
-                        return Err(ENOMEM);
-                    }
+        // SAFETY: Nobody else writes these fields in this phase.
+        let (flags, base, len) = unsafe { ((*buf).flags, (*buf).page_base, (*buf).page_len) };
+        if flags & bindings::XDRBUF_SPARSE_PAGES != 0 {
+            let (base, len) = (base as usize, len as usize);
+            for index in base / PAGE_SIZE..(base + len).div_ceil(PAGE_SIZE) {
+                // SAFETY: The array covers the payload, and nobody else uses it in this phase.
+                let page = unsafe { &mut *(*buf).pages.add(index) };
+                if page.is_null() {
+                    // SAFETY: We may sleep. The upper layer frees whatever pages it finds in the array.
+                    *page = unsafe { bindings::alloc_page(bindings::GFP_NOFS_BRIEF_ZERO) };
+                }
+                if page.is_null() {
+                    return Err(ENOMEM);
                 }
             }
-            Ok(self.lend(buf, Access::Write, bindings::XDRBUF_READ))
         }
+        let rqst = self.slot.as_raw();
+        Ok(XdrBuf {
+            // SAFETY: The request is an encoded call that is pinned, and `buf` is one of its buffers.
+            ddp_eligible: unsafe { is_ddp_eligible(rqst, buf, bindings::XDRBUF_READ) },
+            // SAFETY: We are the slot's `SendingRqst`.
+            ..unsafe { XdrBuf::incoming(self.slot) }.ok_or(EFAULT)?
+        })
     }
 
     /// Provides `len` bytes for a reply to run over into, unless the call has some already.
     pub fn reserve_overflow(&mut self, len: usize) -> Result {
-        // SAFETY: The holder of the `Call` may use the buffers.
-        let overflow = unsafe { &mut (*self.slot.buffers.get()).overflow };
+        // SAFETY: The holder of the `SendingRqst` may use the buffers.
+        let overflow = unsafe { &mut (*self.slot.memory.get()).overflow };
         // An earlier transmission may still have the present one on loan.
         if overflow.capacity() == 0 {
             *overflow = VVec::with_capacity(len, GFP_KERNEL | __GFP_NOWARN)?;
@@ -270,27 +429,35 @@ impl<'a, T: Transport> Call<'a, T> {
 
     /// What [`Self::reserve_overflow`] has provided. Bytes written there are thrown away.
     pub fn overflow(&self) -> Span<'_> {
-        // SAFETY: The holder of the `Call` may use the buffers. This one comes from vmalloc, and
-        // `buf_free` waits on the lender before it frees it.
-        unsafe {
-            let overflow = &(*self.slot.buffers.get()).overflow;
-            let (start, len) = (Backing::Virtual(overflow.as_ptr()), overflow.capacity());
-            Span::new(start, 0, len, Access::Write, &self.slot.lender)
-        }
+        // SAFETY: The holder of the `SendingRqst` may use the slot's memory.
+        let overflow = unsafe { &(*self.slot.memory.get()).overflow };
+        let (start, len) = (Backing::Virtual(overflow.as_ptr()), overflow.capacity());
+        // SAFETY: It comes from vmalloc, and `buf_free` waits on the lender before it frees it.
+        unsafe { Span::new(start, 0, len, Access::Write, &self.slot.lender) }
     }
 
-    /// Lets a reply claim the call. This must come before the server can see it.
-    pub fn commit(self) {
+    /// Lets a reply pin the call. This must come before the server can see it.
+    ///
+    /// Unless its task is soft, it waits at least `shortest_wait` for the reply.
+    pub fn commit(self, shortest_wait: Msecs) {
+        self.slot.shortest_wait.store(shortest_wait, Relaxed);
         let rqst = self.slot.as_raw();
-        // SAFETY: The request is ours in this phase, and `ktime_get` has no requirements.
-        unsafe {
-            (*rqst).rq_xtime = kernel::bindings::ktime_get();
-            let len = (*rqst).rq_snd_buf.len as usize;
-            (*rqst).rq_xmit_bytes_sent = (*rqst).rq_xmit_bytes_sent.wrapping_add(len);
-        }
-        self.slot.connection.store(self.xprt.connection(), Relaxed);
+        // SAFETY: The field is ours in this phase, and `ktime_get()` has no requirements.
+        unsafe { (*rqst).rq_xtime = kernel::bindings::ktime_get() };
+        let len = self.size();
+        // SAFETY: The field is ours in this phase.
+        unsafe { (*rqst).rq_xmit_bytes_sent = (*rqst).rq_xmit_bytes_sent.wrapping_add(len) };
+        self.slot
+            .connect_cookie
+            .store(self.xprt.connect_cookie(), Relaxed);
         self.slot.enter(Phase::Sent);
         core::mem::forget(self);
+    }
+
+    /// Has the call offered again after `time`, or on the next connection. Sending must then report
+    /// success, so that the calls behind it can go.
+    pub fn hold(self, time: Msecs) {
+        self.slot.hold.store(time.max(1), Relaxed);
     }
 
     /// Ends the RPC with `error`. Sending must then report success, to have it taken off the queue.
@@ -300,7 +467,7 @@ impl<'a, T: Transport> Call<'a, T> {
     }
 }
 
-impl<T: Transport> Drop for Call<'_, T> {
+impl<T: Transport> Drop for SendingRqst<'_, T> {
     fn drop(&mut self) {
         self.slot.enter(Phase::Assigned);
     }

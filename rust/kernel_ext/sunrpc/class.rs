@@ -3,8 +3,8 @@
 //! Registering a kind of transport.
 
 use super::{xprt::Xprt, Transport};
-use crate::bindings;
-use core::{cell::UnsafeCell, mem::offset_of};
+use crate::{bindings, static_arc::StaticArc};
+use core::mem::offset_of;
 use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
 
 #[repr(C)]
@@ -21,44 +21,34 @@ static_assert!(offset_of!(bindings::xprt_class, netid) == offset_of!(RawClass, n
 ///
 /// # Invariants
 ///
-/// Bit 0 of `lock` guards `shared`. Whoever has changed `shared` to `Some` owns `raw` until it
-/// changes it back.
+/// Whoever has changed `shared` to `Some` owns `raw` until it changes it back.
+#[doc(alias = "xprt_class")]
 pub struct Class<T: Transport> {
     raw: Opaque<RawClass>,
-    lock: UnsafeCell<c_ulong>,
-    shared: UnsafeCell<Option<Arc<T::Shared>>>,
+    shared: StaticArc<T::Shared>,
 }
 
-// SAFETY: The invariants order all access to the cells, and `T::Shared` is `Send` and `Sync`.
+// SAFETY: The invariants order all access to `raw`, and `T::Shared` is `Send` and `Sync`.
 unsafe impl<T: Transport> Sync for Class<T> {}
 
 impl<T: Transport> Class<T> {
     /// A class that is not registered.
     #[expect(clippy::new_without_default)]
     pub const fn new() -> Self {
+        // INVARIANT: `shared` is empty, and nobody owns `raw`.
         Self {
             raw: Opaque::zeroed(),
-            lock: UnsafeCell::new(0),
-            shared: UnsafeCell::new(None),
+            shared: StaticArc::empty(),
         }
     }
 
     pub(super) fn as_raw(&self) -> *mut bindings::xprt_class {
         self.raw.get().cast()
     }
-
-    fn with_shared<R>(&self, f: impl FnOnce(&mut Option<Arc<T::Shared>>) -> R) -> R {
-        // SAFETY: The lock word is valid, and `shared` is used only while its bit is held.
-        unsafe {
-            bindings::bit_spin_lock(0, self.lock.get());
-            let result = f(&mut *self.shared.get());
-            bindings::bit_spin_unlock(0, self.lock.get());
-            result
-        }
-    }
 }
 
 /// Offers `T` to SUNRPC until it is dropped. Each transport keeps the module loaded.
+#[doc(alias = "xprt_register_transport")]
 pub struct Registration<T: Transport>(&'static Class<T>);
 
 impl<T: Transport> Registration<T> {
@@ -72,7 +62,7 @@ impl<T: Transport> Registration<T> {
 
         let class = T::class();
         let mut shared = Some(shared);
-        class.with_shared(|current| {
+        class.shared.locked(|current| {
             if current.is_none() {
                 *current = shared.take();
             }
@@ -82,17 +72,16 @@ impl<T: Transport> Registration<T> {
         }
 
         let raw = class.raw.get();
-        // SAFETY: We have set `shared`, so `raw` is ours, and it is a static. All that it points to
-        // is static too.
-        let status = unsafe {
-            (*raw).class.ident = T::IDENT;
-            (*raw).class.setup = Some(setup::<T>);
-            (*raw).class.owner = module.as_ptr().cast();
-            (*raw).class.name = name;
-            (*raw).netids = [T::NETIDS[0], T::NETIDS[1], c""].map(CStr::as_char_ptr);
-            bindings::xprt_register_transport(class.as_raw())
-        };
-        to_result(status).inspect_err(|_| drop(class.with_shared(Option::take)))?;
+        // SAFETY: We have set `shared`, so `raw` is ours by the invariants, and it is not registered.
+        let raw = unsafe { &mut *raw };
+        raw.class.ident = T::IDENT;
+        raw.class.setup = Some(setup::<T>);
+        raw.class.owner = module.as_ptr().cast();
+        raw.class.name = name;
+        raw.netids = [T::NETIDS[0], T::NETIDS[1], c""].map(CStr::as_char_ptr);
+        // SAFETY: The class is filled in. It is a static, as is all that it points to.
+        let status = unsafe { bindings::xprt_register_transport(class.as_raw()) };
+        to_result(status).inspect_err(|_| class.shared.set(None))?;
         Ok(Self(class))
     }
 }
@@ -101,7 +90,7 @@ impl<T: Transport> Drop for Registration<T> {
     fn drop(&mut self) {
         // SAFETY: The class is registered.
         unsafe { bindings::xprt_unregister_transport(self.0.as_raw()) };
-        drop(self.0.with_shared(Option::take));
+        self.0.shared.set(None);
     }
 }
 
@@ -112,7 +101,7 @@ unsafe extern "C" fn setup<T: Transport>(
     arguments: *mut bindings::xprt_create,
 ) -> *mut bindings::rpc_xprt {
     let class = T::class();
-    let Some(shared) = class.with_shared(|shared| shared.clone()) else {
+    let Some(shared) = class.shared.get() else {
         return EIO.to_ptr();
     };
     // SAFETY: The contract is the same, and SUNRPC calls this only once the class is registered.

@@ -5,37 +5,46 @@
 //! A driver implements [`Transport`] and keeps a [`Registration`]. Each RPC then passes through
 //! these types, each of which proves the right to one step:
 //!
-//! | Type         | Right                                                           |
-//! |--------------|-----------------------------------------------------------------|
-//! | [`FreeSlot`] | to give a slot to a task or to a callback                       |
-//! | [`Call`]     | to read the call, and to lend its memory and that of its reply  |
-//! | [`Claim`]    | to answer the call, which nobody else can do meanwhile          |
-//! | [`Answer`]   | to write the reply and wake the task: all loans are back        |
+//! | Type                | Right                                                          |
+//! |---------------------|----------------------------------------------------------------|
+//! | [`FreeSlot`]        | to give a slot to a task or to a callback                      |
+//! | [`SendingRqst`]     | to read the call, and to lend its memory and that of its reply |
+//! | [`PinnedRqst`]      | to answer the call, which nobody else can do meanwhile         |
+//! | [`CompletableRqst`] | to write the reply and wake the task: all loans are back       |
+//!
+//! "The send lock" is the bit `XPRT_LOCKED`. `xprt->transport_lock` is another lock.
+//!
+//! # Examples
+//!
+//! ```ignore
+#![doc = include_str!("../../samples/null_transport.rs")]
+//! ```
 //!
 //! C header: [`include/linux/sunrpc/xprt.h`](srctree/include/linux/sunrpc/xprt.h)
 
 mod address;
 mod backchannel;
+mod buffer_pool;
 mod call;
 mod class;
 mod operations;
 mod reply;
 mod slot;
-mod stock;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
 pub mod testing;
+mod wait;
 mod xprt;
 
 pub use backchannel::CallbackReply;
-pub use call::{Call, Message, Procedure};
+pub use call::{Procedure, SendingRqst, XdrBuf};
 pub use class::{Class, Registration};
-pub use reply::{Answer, Claim};
+pub use reply::{CompletableRqst, Payload, PinnedRqst};
 pub use slot::{FreeSlot, SlotRequest, Slots};
-pub use xprt::{Counters, Locked, Xprt, XprtHandle};
+pub use xprt::{Counters, SendLocked, Xprt, XprtHandle};
 
 use crate::bindings;
 use core::net::SocketAddr;
-use kernel::{prelude::*, seq_file::SeqFile, sync::Arc, time::Msecs};
+use kernel::{error::VTABLE_DEFAULT_ERROR, prelude::*, seq_file::SeqFile, sync::Arc, time::Msecs};
 
 /// The congestion window counts in units of one call shifted left by this.
 pub const CWND_SHIFT: u32 = bindings::RPC_CWNDSHIFT;
@@ -47,23 +56,25 @@ pub const TRANSPORT_RDMA: c_int = bindings::XPRT_TRANSPORT_RDMA as c_int;
 pub struct Setup<T: Transport> {
     /// What all operations share.
     pub data: Arc<T>,
-    /// What only the holder of the transport lock touches.
+    /// What only the holder of the send lock touches.
     pub state: T::State,
     /// The most calls outstanding.
     pub max_requests: u32,
-    /// The largest payload, until [`Locked::set_max_payload`] says otherwise.
+    /// The largest payload, until [`SendLocked::set_max_payload`] says otherwise.
     pub max_payload: usize,
 }
 
 /// A kind of transport.
 ///
-/// The operations that take a [`Locked`] exclude each other. The others race with all of them.
+/// The operations that take a [`SendLocked`] exclude each other. The others race with all of them.
 /// Every operation is called in process context, and may sleep unless it says otherwise.
+#[doc(alias = "rpc_xprt_ops")]
+#[vtable]
 pub trait Transport: Sized + Send + Sync + 'static {
     /// What all transports of the class share.
     type Shared: Send + Sync;
-    /// What the transport lock guards.
-    type State: Send;
+    /// What the send lock guards.
+    type State: Send + Unpin;
 
     /// The number by which users ask for the class.
     const IDENT: c_int;
@@ -80,7 +91,7 @@ pub trait Transport: Sized + Send + Sync + 'static {
     /// The least size of the buffers for a call and for its reply, without their payloads.
     const BUFFER_LEN: usize;
     /// How many calls can have such buffers when nothing can be allocated.
-    const STOCKED_BUFFERS: usize;
+    const RESERVED_BUFFERS: usize;
 
     /// The static that holds the class.
     fn class() -> &'static Class<Self>;
@@ -100,44 +111,58 @@ pub trait Transport: Sized + Send + Sync + 'static {
     fn free_slot(xprt: &Xprt<Self>, slot: FreeSlot);
 
     /// How long to wait before [`Self::connect`].
-    fn connect_delay(state: &Self::State) -> Msecs;
+    fn connect_delay(xprt: &Xprt<Self>) -> Msecs;
 
     /// Connects. The error goes to the waiting tasks, and most errors are fatal to them: see
     /// `call_connect_status()`.
-    fn connect(xprt: &Locked<'_, Self>, state: &mut Self::State) -> Result;
+    fn connect(xprt: &SendLocked<'_, Self>, state: &mut Self::State) -> Result;
 
     /// Ends the connection, if there is one.
-    fn close(xprt: &Locked<'_, Self>, state: &mut Self::State);
+    fn close(xprt: &SendLocked<'_, Self>, state: &mut Self::State);
 
     /// Sends a call. On an error the call stays first in the queue, and the error goes to the task
     /// that holds the lock, which may be another: it must be one that means "try again".
-    fn send_call(xprt: &Locked<'_, Self>, state: &mut Self::State, call: Call<'_, Self>) -> Result;
+    fn send_call(
+        xprt: &SendLocked<'_, Self>,
+        state: &mut Self::State,
+        call: SendingRqst<'_, Self>,
+    ) -> Result;
 
     /// Sends the reply to a callback. Errors are as for [`Self::send_call`].
     fn send_callback_reply(
-        xprt: &Locked<'_, Self>,
+        xprt: &SendLocked<'_, Self>,
         state: &mut Self::State,
         reply: CallbackReply<'_>,
     ) -> Result;
 
     /// The task of `slot` wants its memory back, and will sleep until its loans are.
-    fn recall(xprt: &Xprt<Self>, slot: usize);
+    fn invalidate_sync(xprt: &Xprt<Self>, slot: usize);
 
-    /// A call has had no reply in time, or has not got its memory back. The connection must end.
+    /// That task has slept for `waited`. It may be on the only thread that `xprtiod` has, so its loans
+    /// must come back without the help of [`Self::close`].
+    fn invalidation_is_late(xprt: &Xprt<Self>, waited: Msecs);
+
+    /// A call has had no reply in time. The connection must end.
     fn timed_out(xprt: &Xprt<Self>);
 
     /// Fault injection asks for the connection to be dropped.
-    fn inject_disconnect(xprt: &Xprt<Self>);
+    fn inject_disconnect(_xprt: &Xprt<Self>) {}
 
     /// Callbacks will be served from now on.
-    fn enable_callbacks(xprt: &Xprt<Self>);
+    fn enable_callbacks(_xprt: &Xprt<Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
     /// The longest callback, and reply to one. This must not sleep.
-    fn max_callback_len(xprt: &Xprt<Self>) -> usize;
+    fn max_callback_len(_xprt: &Xprt<Self>) -> usize {
+        0
+    }
 
     /// The local end of the connection.
-    fn source(xprt: &Xprt<Self>) -> Option<SocketAddr>;
+    fn source(_xprt: &Xprt<Self>) -> Option<SocketAddr> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
 
     /// Prints the transport's line in `/proc/self/mountstats`.
-    fn print_stats(xprt: &Xprt<Self>, file: &SeqFile);
+    fn print_stats(_xprt: &Xprt<Self>, _file: &SeqFile) {}
 }

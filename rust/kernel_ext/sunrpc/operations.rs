@@ -2,16 +2,15 @@
 
 //! The `rpc_xprt_ops` table, which leads from SUNRPC to a [`Transport`].
 //!
-//! # Safety
-//!
-//! Every function here must be called as SUNRPC calls the operation of that name: with a live
-//! transport that was made for `T`, or with a running task or a request that belongs to one.
+//! In the contracts here, a *live* transport is one that `Xprt::<T>::create` has made and for which
+//! SUNRPC has not yet called `destroy`, and a *running* task is the one that this thread executes.
 
 use super::{
     address::print_ip,
     backchannel::CallbackReply,
-    call::Call,
+    call::{SendingRqst, VERIFIER_SLACK},
     slot::{Slot, SlotRequest},
+    wait,
     xprt::{jiffies, Xprt},
     Transport,
 };
@@ -29,14 +28,10 @@ use kernel::{
     time::{msecs_to_jiffies, Msecs},
 };
 
-const RECALL_TIMEOUT: Msecs = 10_000;
+const INVALIDATION_PERIOD: Msecs = 1_000;
 
 pub(super) struct Operations<T>(PhantomData<T>);
 
-#[expect(
-    clippy::missing_safety_doc,
-    reason = "the module states the contract of all"
-)]
 impl<T: Transport> Operations<T> {
     pub(super) const TABLE: &'static bindings::rpc_xprt_ops = &bindings::rpc_xprt_ops {
         set_buffer_size: None,
@@ -47,8 +42,16 @@ impl<T: Transport> Operations<T> {
         rpcbind: Some(bindings::rpcb_getport_async),
         set_port: Some(Self::set_port),
         connect: Some(Self::connect),
-        get_srcaddr: Some(Self::get_srcaddr),
-        get_srcport: Some(Self::get_srcport),
+        get_srcaddr: if T::HAS_SOURCE {
+            Some(Self::get_srcaddr)
+        } else {
+            None
+        },
+        get_srcport: if T::HAS_SOURCE {
+            Some(Self::get_srcport)
+        } else {
+            None
+        },
         buf_alloc: Some(Self::buf_alloc),
         buf_free: Some(Self::buf_free),
         prepare_request: None,
@@ -64,7 +67,11 @@ impl<T: Transport> Operations<T> {
         enable_swap: Some(Self::enable_swap),
         disable_swap: Some(Self::disable_swap),
         inject_disconnect: Some(Self::inject_disconnect),
-        bc_setup: Some(Self::bc_setup),
+        bc_setup: if T::HAS_ENABLE_CALLBACKS {
+            Some(Self::bc_setup)
+        } else {
+            None
+        },
         bc_maxpayload: Some(Self::bc_maxpayload),
         bc_num_slots: Some(Self::bc_num_slots),
         bc_free_rqst: Some(Self::bc_free_rqst),
@@ -72,140 +79,192 @@ impl<T: Transport> Operations<T> {
     };
 
     /// The transport and the slot of `rqst`.
+    ///
+    /// # Safety
+    ///
+    /// `rqst` must be a request in use, of a transport that stays live for `'a`.
     unsafe fn owners<'a>(rqst: *mut rpc_rqst) -> (&'a Xprt<T>, &'a Slot) {
         // SAFETY: A request in use points to its transport, and is one of that transport's slots.
         unsafe { (Xprt::from_raw((*rqst).rq_xprt), Slot::from_raw(rqst)) }
     }
 
     /// Sleeps until the memory of `slot` is its task's again.
-    fn recall(xprt: &Xprt<T>, slot: &Slot) {
+    fn invalidate_sync(xprt: &Xprt<T>, slot: &Slot) {
         if slot.lender.is_owed() {
-            T::recall(xprt, slot.index);
+            T::invalidate_sync(xprt, slot.index);
             // A peer that stops reading can stall the queue, and this task has no timer any more.
-            slot.lender.wait_with(RECALL_TIMEOUT, || T::timed_out(xprt));
+            let mut waited: Msecs = 0;
+            slot.lender.wait_with(INVALIDATION_PERIOD, || {
+                waited = waited.saturating_add(INVALIDATION_PERIOD);
+                T::invalidation_is_late(xprt, waited);
+            });
         }
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live, and `task` a running task of it that has no request.
     unsafe extern "C" fn alloc_slot(raw: *mut rpc_xprt, task: *mut rpc_task) {
-        // SAFETY: Both are valid, and the task is the running one.
-        let xprt = unsafe {
-            (*task).tk_status = EAGAIN.to_errno();
-            Xprt::from_raw(raw)
-        };
+        // SAFETY: The task is the running one.
+        unsafe { (*task).tk_status = EAGAIN.to_errno() };
+        // SAFETY: The transport is live by the contract.
+        let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        // INVARIANT: That is the contract.
         T::alloc_slot(xprt, SlotRequest { xprt, task });
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live, and `rqst` a request of it that SUNRPC is done with: on no queue,
+    /// unpinned, and past `buf_free` if it had buffers.
     unsafe extern "C" fn free_slot(raw: *mut rpc_xprt, rqst: *mut rpc_rqst) {
+        // SAFETY: The transport is live by the contract.
+        let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        // SAFETY: Every request of the transport is one of its slots.
+        let slot = unsafe { Slot::from_raw(rqst) };
         // SAFETY: SUNRPC is done with the request. If it ever had memory to lend, `buf_free` has
         // waited for the loans.
-        unsafe {
-            let xprt = Xprt::from_raw(raw);
-            T::free_slot(xprt, xprt.release(Slot::from_raw(rqst)));
-        }
+        T::free_slot(xprt, unsafe { xprt.release(slot) });
     }
 
+    /// # Safety
+    ///
+    /// `task` must be running, and have a request of a live transport that has no buffers.
     unsafe extern "C" fn buf_alloc(task: *mut rpc_task) -> c_int {
-        // SAFETY: We are the slot's task, which asks only while it has no buffers.
-        from_result(|| unsafe {
-            let rqst = (*task).tk_rqstp;
-            let (xprt, slot) = Self::owners(rqst);
-            let lens = [(*rqst).rq_callsize, (*rqst).rq_rcvsize];
-            let [call, reply] = xprt.equip(slot, lens, bindings::rpc_task_gfp_mask())?;
-            (*rqst).rq_buffer = call.cast();
-            (*rqst).rq_rbuffer = reply.cast();
+        // SAFETY: The task is the running one.
+        let rqst = unsafe { (*task).tk_rqstp };
+        // SAFETY: The task has a request.
+        let (xprt, slot) = unsafe { Self::owners(rqst) };
+        // SAFETY: The request is the running task's.
+        let lens = unsafe { [(*rqst).rq_callsize, (*rqst).rq_rcvsize + VERIFIER_SLACK] };
+        // SAFETY: This only looks at the current thread.
+        let gfp = unsafe { bindings::rpc_task_gfp_mask() };
+        from_result(|| {
+            // SAFETY: We are the slot's task, which asks only while it has no buffers.
+            let [call, reply] = unsafe { xprt.alloc_buffers(slot, lens, gfp) }?;
+            // SAFETY: The request is the running task's, and is on no queue.
+            unsafe { ((*rqst).rq_buffer, (*rqst).rq_rbuffer) = (call.cast(), reply.cast()) };
             Ok(0)
         })
     }
 
+    /// # Safety
+    ///
+    /// `task` must be running, and have a request of a live transport, which it has dequeued.
+    /// This sleeps, so the caller must hold no spinlock, nor the send lock that `close` needs.
     unsafe extern "C" fn buf_free(task: *mut rpc_task) {
         // SAFETY: The task still has its request.
         let (xprt, slot) = unsafe { Self::owners((*task).tk_rqstp) };
-        Self::recall(xprt, slot);
+        Self::invalidate_sync(xprt, slot);
         // SAFETY: We are the slot's task, the request is dequeued, and its loans are back.
-        let overflow = unsafe { &mut (*slot.buffers.get()).overflow };
+        let overflow = unsafe { &mut (*slot.memory.get()).overflow };
         if overflow.capacity() != 0 {
             *overflow = VVec::new();
         }
     }
 
     /// Stands in for the `rq_release_snd_buf` that the slot has saved.
+    ///
+    /// # Safety
+    ///
+    /// The caller must be the running task of `rqst`, and have dequeued it to encode or release
+    /// it. This sleeps, so the caller must hold no spinlock.
     pub(super) unsafe extern "C" fn release_send_buffer(rqst: *mut rpc_rqst) {
         // SAFETY: The request is in use.
         let (xprt, slot) = unsafe { Self::owners(rqst) };
-        Self::recall(xprt, slot);
-        // SAFETY: We are the slot's task, and it has dequeued the request to encode or release it.
-        // The saved function gets the call that was meant for it.
-        unsafe {
-            let release = (*slot.buffers.get()).release_send_buffer.take();
-            (*rqst).rq_release_snd_buf = release;
-            if let Some(release) = release {
-                release(rqst);
-            }
+        Self::invalidate_sync(xprt, slot);
+        // SAFETY: We are the slot's task, and it has dequeued the request.
+        let release = unsafe { &mut (*slot.memory.get()).release_send_buffer }.take();
+        // SAFETY: Only the task uses this field of a request that is dequeued.
+        unsafe { (*rqst).rq_release_snd_buf = release };
+        if let Some(release) = release {
+            // SAFETY: The saved function gets the call that was meant for it.
+            unsafe { release(rqst) };
         }
     }
 
+    /// # Safety
+    ///
+    /// `task` must be running, and have a request of a live transport that is off the
+    /// transmit queue. The caller must hold `queue_lock`, and not `transport_lock`.
     unsafe extern "C" fn wait_for_reply(task: *mut rpc_task) {
-        // SAFETY: The task is running and has a request. Nobody else takes the transport's lock from
-        // it, and SUNRPC too nests the transport spinlock in the queue lock that it holds here.
-        unsafe {
-            let raw = (*(*task).tk_rqstp).rq_xprt;
-            // A task can be handed the lock just after another has sent its call, and SUNRPC then
-            // lets it keep the lock. It must not: it may come to wait for `close`, which needs it.
-            if (&raw const (*raw).snd_task).read_volatile() == task {
-                let release = || bindings::xprt_release_xprt_cong(raw, task);
-                Xprt::<T>::from_raw(raw).with_transport_lock(release);
-            }
-            bindings::xprt_wait_for_reply_request_def(task);
+        // SAFETY: The task is running and has a request.
+        let (xprt, slot) = unsafe { Self::owners((*task).tk_rqstp) };
+        let raw = xprt.as_raw();
+        // A task can be handed the send lock just after another has sent its call, and SUNRPC then
+        // lets it keep the lock. It must not: it may come to wait for `close`, which needs it.
+        // SAFETY: The transport is live, and nobody else takes the send lock from a running task.
+        if unsafe { (&raw const (*raw).snd_task).read_volatile() } == task {
+            // SAFETY: We hold `transport_lock`, which SUNRPC too nests in `queue_lock`.
+            xprt.with_transport_lock(|| unsafe { bindings::xprt_release_xprt_cong(raw, task) });
         }
+        // SAFETY: This is that operation, and `slot` is the task's.
+        unsafe { wait::for_reply(task, slot) };
     }
 
+    /// # Safety
+    ///
+    /// `task` must be running, and have a request of a live transport. This sleeps, so the
+    /// caller must hold no spinlock.
     unsafe extern "C" fn timer(_: *mut rpc_xprt, task: *mut rpc_task) {
         // SAFETY: The task was waiting for a reply, so it has a request.
         let (xprt, slot) = unsafe { Self::owners((*task).tk_rqstp) };
         T::timed_out(xprt);
         // The task's next step is to encode the call again, over what the server may be reading.
-        Self::recall(xprt, slot);
+        Self::invalidate_sync(xprt, slot);
     }
 
+    /// # Safety
+    ///
+    /// `rqst` must be an encoded request of a live transport. The caller must have pinned it, and
+    /// hold the send lock and no spinlock.
     unsafe extern "C" fn send_request(rqst: *mut rpc_rqst) -> c_int {
         // SAFETY: The request is in use. Only a callback has no buffer from `buf_alloc`.
         let ((xprt, slot), is_call) = unsafe { (Self::owners(rqst), !(*rqst).rq_buffer.is_null()) };
         if !xprt.is_connected() {
             return ENOTCONN.to_errno();
         }
-        // SAFETY: SUNRPC holds the transport's lock and a pin on the request for this call.
-        let result = unsafe {
-            xprt.with_lock(|locked, state| {
-                if is_call {
-                    T::send_call(locked, state, Call::new(xprt, slot).ok_or(ENOBUFS)?)
-                } else if slot.connection.load(Relaxed) == xprt.connection() {
-                    T::send_callback_reply(locked, state, CallbackReply::new(slot))
-                } else {
-                    // The server expects no reply on a connection that the callback did not use.
-                    Ok(())
-                }
-            })
-        };
+        let result = xprt.with_send_lock(|locked, state| {
+            if is_call {
+                // SAFETY: SUNRPC holds a pin on the request for this call.
+                let call = unsafe { SendingRqst::new(xprt, slot) };
+                T::send_call(locked, state, call.ok_or(ENOBUFS)?)
+            } else if slot.connect_cookie.load(Relaxed) == xprt.connect_cookie() {
+                // SAFETY: SUNRPC holds a pin on the request for this call.
+                T::send_callback_reply(locked, state, unsafe { CallbackReply::new(slot) })
+            } else {
+                // The server expects no reply on a connection that the callback did not use.
+                Ok(())
+            }
+        });
         from_result(|| result.unwrap_or(Err(ENOTCONN)).map(|()| 0))
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live, and `task` a running task of it that holds the send lock and has set
+    /// `XPRT_CONNECTING`.
     unsafe extern "C" fn connect(raw: *mut rpc_xprt, task: *mut rpc_task) {
-        // SAFETY: `task` holds the transport's lock until it is passed to the work, which is known
-        // by its address. Destruction waits for that lock, and then for the work.
-        unsafe {
-            let xprt = Xprt::<T>::from_raw(raw);
-            let delay = xprt.with_lock(|_, state| T::connect_delay(state));
-            let delay = msecs_to_jiffies(delay.unwrap_or(0)).min((*raw).max_reconnect_timeout);
-            let work = xprt.connect_work.get();
-            if bindings::xprt_lock_connect(raw, task, work.cast()) {
-                // Not a queue for memory reclaim: connecting waits for the address resolver's.
-                bindings::queue_long_delayed_work(work, delay);
-            } else {
-                bindings::xprt_clear_connecting(raw);
-            }
+        // SAFETY: The transport is live by the contract.
+        let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        let delay = msecs_to_jiffies(T::connect_delay(xprt));
+        // SAFETY: The transport is live, and any recent value of this aligned integer will do.
+        let delay = delay.min(unsafe { (&raw const (*raw).max_reconnect_timeout).read_volatile() });
+        let work = xprt.connect_work.get();
+        // SAFETY: Both are valid. This passes the send lock to the work, which is known by its address.
+        if unsafe { bindings::xprt_lock_connect(raw, task, work.cast()) } {
+            // Not a queue for memory reclaim: connecting waits for the address resolver's.
+            // SAFETY: The work is initialised. Destruction waits for the send lock, and then for it.
+            unsafe { bindings::queue_long_delayed_work(work, delay) };
+        } else {
+            // SAFETY: The transport is live.
+            unsafe { bindings::xprt_clear_connecting(raw) };
         }
     }
 
+    /// # Safety
+    ///
+    /// `work` must be a transport's `connect_work`, to which `connect` has passed the send lock.
     pub(super) unsafe extern "C" fn connect_work(work: *mut work_struct) {
         const_assert!(offset_of!(bindings::delayed_work, work) == 0);
         // SAFETY: This is the transport's connect work, for which its destruction waits.
@@ -213,73 +272,95 @@ impl<T: Transport> Operations<T> {
             unsafe { Xprt::<T>::from_raw(work.byte_sub(offset_of!(Xprt<T>, connect_work)).cast()) };
         let raw = xprt.as_raw();
 
-        // SAFETY: `connect` has passed the lock to this work.
-        let connect = || memalloc::without_fs(|| unsafe { xprt.with_lock(T::connect) });
+        // `connect` has passed `XPRT_LOCKED` to this work.
+        let connect = || memalloc::without_fs(|| xprt.with_send_lock(T::connect));
         let result = match xprt.is_swapping() {
             true => memalloc::with_reserves(connect),
             false => connect(),
         };
 
-        // SAFETY: We hold the lock, which guards these fields, until the last call.
-        unsafe {
-            bindings::xprt_clear_connecting(raw);
-            let status = match result.unwrap_or(Err(ENOTCONN)) {
-                Ok(()) => {
-                    next_connection(raw);
-                    let waited = jiffies().wrapping_sub((*raw).stat.connect_start);
-                    (*raw).stat.connect_time = (*raw).stat.connect_time.wrapping_add(waited);
-                    (*raw).stat.connect_count = (*raw).stat.connect_count.wrapping_add(1);
-                    bindings::xprt_set_connected(raw);
-                    EAGAIN
-                }
-                Err(error) => error,
-            };
-            // Before unlocking, or a close that is waiting could wake the tasks with a vaguer error.
-            bindings::xprt_wake_pending_tasks(raw, status.to_errno());
-            bindings::xprt_unlock_connect(raw, work.cast());
-        }
+        // SAFETY: The transport is live.
+        unsafe { bindings::xprt_clear_connecting(raw) };
+        let status = match result.unwrap_or(Err(ENOTCONN)) {
+            Ok(()) => {
+                // SAFETY: We hold the send lock.
+                unsafe { set_connected(raw) };
+                EAGAIN
+            }
+            Err(error) => error,
+        };
+        // Before unlocking, or a close that is waiting could wake the tasks with a vaguer error.
+        // SAFETY: The transport is live.
+        unsafe { bindings::xprt_wake_pending_tasks(raw, status.to_errno()) };
+        // SAFETY: `connect` has taken the send lock under this address.
+        unsafe { bindings::xprt_unlock_connect(raw, work.cast()) };
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. The caller must hold no spinlock, and have taken the send lock, which
+    /// sysfs may have released since: see `Xprt::state`.
     unsafe extern "C" fn close(raw: *mut rpc_xprt) {
-        // SAFETY: SUNRPC holds the transport's lock for this call.
-        unsafe {
-            Xprt::<T>::from_raw(raw).with_lock(T::close);
-            next_connection(raw);
-            bindings::xprt_disconnect_done(raw);
-        }
+        // SAFETY: The transport is live by the contract.
+        let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        xprt.with_send_lock(T::close);
+        // SAFETY: The transport is live.
+        unsafe { bump_connect_cookie(raw) };
+        // SAFETY: The transport is live.
+        unsafe { bindings::xprt_disconnect_done(raw) };
     }
 
+    /// # Safety
+    ///
+    /// `raw` must come from `Xprt::<T>::create` and have no reference left. The caller must have
+    /// taken the send lock for good, and hold no spinlock.
     unsafe extern "C" fn destroy(raw: *mut rpc_xprt) {
         // SAFETY: The last reference is gone, and SUNRPC has taken the lock for good.
         unsafe { Xprt::<T>::destroy(raw) };
     }
 
+    /// # Safety
+    ///
+    /// `work` must be a transport's `put_work`, and own a reference to that transport.
     pub(super) unsafe extern "C" fn put_work(work: *mut work_struct) {
         // SAFETY: This is the transport's put work, which was given a reference to drop.
         unsafe { bindings::xprt_put(work.byte_sub(offset_of!(Xprt<T>, put_work)).cast()) };
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. The caller may or may not hold the send lock.
     unsafe extern "C" fn inject_disconnect(raw: *mut rpc_xprt) {
         // Not always under the lock: a task whose call another has sent gets here without it.
         // SAFETY: The transport is live.
         T::inject_disconnect(unsafe { Xprt::from_raw(raw) });
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. The caller must hold `XPRT_BINDING`, or be the only user.
     unsafe extern "C" fn set_port(raw: *mut rpc_xprt, port: u16) {
         // SAFETY: The transport is live, and `XPRT_BINDING` admits one port lookup at a time.
         unsafe { Xprt::<T>::from_raw(raw).strings.set_port(raw, port) };
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. The caller must not hold `transport_lock`.
     unsafe extern "C" fn set_connect_timeout(raw: *mut rpc_xprt, connect: c_ulong, pause: c_ulong) {
-        // SAFETY: The transport is live, and the lock orders the writers of these fields.
-        unsafe {
-            Xprt::<T>::from_raw(raw).with_transport_lock(|| {
-                (*raw).connect_timeout = (*raw).connect_timeout.min(connect);
-                (*raw).max_reconnect_timeout = (*raw).max_reconnect_timeout.min(pause);
-            });
-        }
+        // SAFETY: The transport is live by the contract.
+        let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        xprt.with_transport_lock(|| {
+            // SAFETY: `transport_lock` orders the writers of this field.
+            unsafe { (*raw).connect_timeout = (*raw).connect_timeout.min(connect) };
+            // SAFETY: `transport_lock` orders the writers of this field too.
+            unsafe { (*raw).max_reconnect_timeout = (*raw).max_reconnect_timeout.min(pause) };
+        });
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. `to` must be valid for writing `len` bytes.
     unsafe extern "C" fn get_srcaddr(raw: *mut rpc_xprt, to: *mut c_char, len: usize) -> c_int {
         // SAFETY: The transport is live.
         match T::source(unsafe { Xprt::from_raw(raw) }) {
@@ -289,23 +370,35 @@ impl<T: Transport> Operations<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live.
     unsafe extern "C" fn get_srcport(raw: *mut rpc_xprt) -> u16 {
         // SAFETY: The transport is live.
         T::source(unsafe { Xprt::from_raw(raw) }).map_or(0, |source| source.port())
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. `file` must be the caller's to write.
     unsafe extern "C" fn print_stats(raw: *mut rpc_xprt, file: *mut bindings::seq_file) {
         // SAFETY: The transport is live, and the file is ours for this call.
         let (xprt, file) = unsafe { (Xprt::from_raw(raw), SeqFile::from_raw(file.cast())) };
         T::print_stats(xprt, file);
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live.
     unsafe extern "C" fn enable_swap(raw: *mut rpc_xprt) -> c_int {
         // SAFETY: The transport is live, and the field is an `atomic_t`.
         unsafe { Atomic::from_ptr(&raw mut (*raw).swapper.counter) }.add(1, Relaxed);
         0
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live.
     unsafe extern "C" fn disable_swap(raw: *mut rpc_xprt) {
         // SAFETY: The transport is live, and the field is an `atomic_t`.
         let swapper = unsafe { Atomic::from_ptr(&raw mut (*raw).swapper.counter) };
@@ -319,39 +412,66 @@ impl<T: Transport> Operations<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live.
     unsafe extern "C" fn bc_setup(raw: *mut rpc_xprt, _: c_uint) -> c_int {
         // SAFETY: The transport is live.
         T::enable_callbacks(unsafe { Xprt::from_raw(raw) });
         0
     }
 
+    /// # Safety
+    ///
+    /// `raw` must be live. The caller may be under `rcu_read_lock()`.
     unsafe extern "C" fn bc_maxpayload(raw: *mut rpc_xprt) -> usize {
         // SAFETY: The caller's client holds a reference to the transport.
         T::max_callback_len(unsafe { Xprt::from_raw(raw) })
     }
 
-    unsafe extern "C" fn bc_num_slots(_: *mut rpc_xprt) -> c_uint {
+    extern "C" fn bc_num_slots(_: *mut rpc_xprt) -> c_uint {
         T::CALLBACK_SLOTS
     }
 
+    /// # Safety
+    ///
+    /// `rqst` must be a callback that `queue_callback` has queued and SUNRPC is done with. The caller
+    /// passes on the reference to the transport that `xprt_enqueue_bc_request()` took.
     unsafe extern "C" fn bc_free_rqst(rqst: *mut rpc_rqst) {
-        // SAFETY: SUNRPC is done with the callback, which lent nothing, and passes us the reference
-        // that it took when the callback was queued.
-        unsafe {
-            let (xprt, slot) = Self::owners(rqst);
-            T::free_slot(xprt, xprt.release(slot));
-            xprt.put();
-        }
+        // SAFETY: The request is a callback's, and its reference keeps the transport.
+        let (xprt, slot) = unsafe { Self::owners(rqst) };
+        // SAFETY: SUNRPC is done with the callback, which lent nothing.
+        T::free_slot(xprt, unsafe { xprt.release(slot) });
+        // SAFETY: That reference is ours by the contract, and we do not use `xprt` again.
+        unsafe { xprt.put() };
     }
+}
+
+/// Counts a new connection, and lets tasks send on it.
+///
+/// # Safety
+///
+/// `raw` must be a valid transport whose send lock the caller holds.
+unsafe fn set_connected(raw: *mut rpc_xprt) {
+    // SAFETY: The transport is valid.
+    unsafe { bump_connect_cookie(raw) };
+    // SAFETY: The send lock guards the counters of connections.
+    let waited = jiffies().wrapping_sub(unsafe { (*raw).stat.connect_start });
+    // SAFETY: The send lock guards this counter.
+    unsafe { (*raw).stat.connect_time = (*raw).stat.connect_time.wrapping_add(waited) };
+    // SAFETY: The send lock guards this counter.
+    unsafe { (*raw).stat.connect_count = (*raw).stat.connect_count.wrapping_add(1) };
+    // SAFETY: The transport is valid.
+    unsafe { bindings::xprt_set_connected(raw) };
 }
 
 /// # Safety
 ///
-/// `raw` must be a valid transport whose lock the caller holds.
-unsafe fn next_connection(raw: *mut rpc_xprt) {
-    // SAFETY: The lock excludes other writers, and readers expect the value to change.
-    unsafe {
-        let cookie = &raw mut (*raw).connect_cookie;
-        cookie.write_volatile(cookie.read_volatile().wrapping_add(1));
-    }
+/// `raw` must be a valid transport.
+unsafe fn bump_connect_cookie(raw: *mut rpc_xprt) {
+    // SAFETY: The transport is valid.
+    let cookie = unsafe { &raw mut (*raw).connect_cookie };
+    // SAFETY: It is an aligned integer that readers expect to change. Writers race only if sysfs
+    // has released the send lock, and the value then still changes.
+    unsafe { cookie.write_volatile(cookie.read_volatile().wrapping_add(1)) };
 }

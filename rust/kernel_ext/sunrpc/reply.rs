@@ -3,21 +3,19 @@
 //! Matching a reply with its call, and handing it to the task.
 
 use super::{
-    call::{fail_task, Message, Procedure},
+    call::{fail_task, is_ddp_eligible, resize_rcv_buf, Procedure, XdrBuf, VERIFIER_SLACK},
     slot::{Phase, Slot},
     xprt::{Xprt, XprtHandle},
     Transport,
 };
-use crate::{
-    bindings,
-    loan::{Access, Span},
-};
+use crate::{bindings, loan::Span};
 use core::{ptr::NonNull, slice};
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
 impl<T: Transport> Xprt<T> {
-    /// Claims the call with this XID, if it was sent on the present connection and nobody else has.
-    pub fn claim(&self, xid: u32) -> Option<Claim<T>> {
+    /// Pins the call with this XID, if it was sent on the present connection and nobody else has.
+    #[doc(alias = "xprt_lookup_rqst")]
+    pub fn lookup_rqst(&self, xid: u32) -> Option<PinnedRqst<T>> {
         let raw = self.as_raw();
         let slot = self.with_queue_lock(|| {
             // SAFETY: We hold the queue lock.
@@ -25,9 +23,9 @@ impl<T: Transport> Xprt<T> {
             // SAFETY: Every request of the transport is one of its slots.
             let slot = unsafe { Slot::from_raw(rqst.as_ptr()) };
 
-            if slot.advance(Phase::Sent, Phase::Claimed) {
+            if slot.advance(Phase::Sent, Phase::Pinned) {
                 // Once the connection starts to close, the task may have encoded the call anew.
-                if slot.connection.load(Relaxed) == self.connection() {
+                if slot.connect_cookie.load(Relaxed) == self.connect_cookie() {
                     // SAFETY: We hold the queue lock, and the request is on the receive queue.
                     unsafe { bindings::xprt_pin_rqst(rqst.as_ptr()) };
                     return Some(NonNull::from(slot));
@@ -38,7 +36,8 @@ impl<T: Transport> Xprt<T> {
             unsafe { (*raw).stat.bad_xids = (*raw).stat.bad_xids.wrapping_add(1) };
             None
         })?;
-        Some(Claim {
+        // INVARIANT: We have advanced the slot, and pinned its request under `queue_lock`.
+        Some(PinnedRqst {
             xprt: self.handle(),
             slot,
             outcome: None,
@@ -50,9 +49,10 @@ impl<T: Transport> Xprt<T> {
 ///
 /// # Invariants
 ///
-/// `slot` belongs to `xprt` and is in `Phase::Claimed`. Its request is on the receive queue and
+/// `slot` belongs to `xprt` and is in `Phase::Pinned`. Its request is on the receive queue and
 /// pinned by us, so its task can neither encode it again nor release it.
-pub struct Claim<T: Transport> {
+#[doc(alias = "xprt_pin_rqst")]
+pub struct PinnedRqst<T: Transport> {
     xprt: XprtHandle<T>,
     slot: NonNull<Slot>,
     /// The length with which to complete the call.
@@ -60,9 +60,9 @@ pub struct Claim<T: Transport> {
 }
 
 // SAFETY: Any thread may complete or unpin a request.
-unsafe impl<T: Transport> Send for Claim<T> {}
+unsafe impl<T: Transport> Send for PinnedRqst<T> {}
 
-impl<T: Transport> Claim<T> {
+impl<T: Transport> PinnedRqst<T> {
     fn raw_slot(&self) -> &Slot {
         // SAFETY: The handle keeps the transport's slots.
         unsafe { self.slot.as_ref() }
@@ -82,18 +82,21 @@ impl<T: Transport> Claim<T> {
         self.raw_slot().index
     }
 
-    /// The room for what comes before the reply's payload.
-    pub fn head_room(&self) -> usize {
-        // SAFETY: The request is valid, and the pin keeps its buffer as it is.
-        unsafe { (*self.rqst()).rq_rcv_buf.head[0].iov_len }
+    /// Whether the task sleeps in `xprt_request_dequeue_xprt()` until this is dropped. No signal
+    /// ends that sleep.
+    pub fn blocks_task(&self) -> bool {
+        // SAFETY: The pin keeps the task, and its bits are changed atomically.
+        let state = unsafe { (&raw const (*self.task()).tk_runstate).read_volatile() };
+        state & (1 << bindings::RPC_TASK_MSG_PIN_WAIT) != 0
     }
 
     /// Sets the congestion window, and returns this call's part of it so that waiting tasks wake.
-    pub fn set_window(&self, window: c_ulong) {
-        // SAFETY: The lock guards the window and is what the release needs. The pin keeps the task.
-        self.xprt.with_transport_lock(|| unsafe {
-            (*self.xprt.as_raw()).cwnd = window;
-            bindings::xprt_release_rqst_cong(self.task());
+    pub fn set_cwnd(&self, cwnd: c_ulong) {
+        self.xprt.with_transport_lock(|| {
+            // SAFETY: `transport_lock` guards the window.
+            unsafe { (*self.xprt.as_raw()).cwnd = cwnd };
+            // SAFETY: We hold `transport_lock`, and the pin keeps the task.
+            unsafe { bindings::xprt_release_rqst_cong(self.task()) };
         });
     }
 
@@ -103,12 +106,16 @@ impl<T: Transport> Claim<T> {
     }
 
     /// The right to complete the call, unless some of its memory is still on loan.
-    pub fn into_answer(self) -> Option<Answer<T>> {
-        (!self.has_loans()).then_some(Answer(self))
+    pub fn into_completable(self) -> Option<CompletableRqst<T>> {
+        if self.has_loans() {
+            return None;
+        }
+        // INVARIANT: No loan is out.
+        Some(CompletableRqst(self))
     }
 }
 
-impl<T: Transport> Drop for Claim<T> {
+impl<T: Transport> Drop for PinnedRqst<T> {
     fn drop(&mut self) {
         let (rqst, task) = (self.rqst(), self.task());
         self.xprt.with_queue_lock(|| {
@@ -125,28 +132,53 @@ impl<T: Transport> Drop for Claim<T> {
     }
 }
 
-/// A claimed call whose memory nothing else can reach.
+/// Where the payload of a reply is.
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    /// Here, to be copied.
+    Inline(&'a [u8]),
+    /// In the first so many bytes of its pages.
+    Placed(usize),
+}
+
+/// A pinned call whose memory nothing else can reach.
 ///
 /// # Invariants
 ///
-/// The slot has no loans out. Only a `Call` can make new ones, and the claim excludes that.
-pub struct Answer<T: Transport>(Claim<T>);
+/// The slot has no loans out. Only a `SendingRqst` can make new ones, and the pin excludes that.
+#[doc(alias = "xprt_complete_rqst")]
+pub struct CompletableRqst<T: Transport>(PinnedRqst<T>);
 
-impl<T: Transport> Answer<T> {
-    fn room(&self) -> [Span<'_>; 3] {
-        // SAFETY: The pin keeps the buffer and its memory, and the spans are not lent on.
-        unsafe {
-            let buf = &raw const (*self.0.rqst()).rq_rcv_buf;
-            Message::new(buf, Access::Write, &self.0.raw_slot().lender).parts()
+impl<T: Transport> CompletableRqst<T> {
+    /// The room for the reply, if it is within the request's memory and every page of it exists.
+    fn rcv_buf(&self) -> Result<[Span<'_>; 3]> {
+        // SAFETY: We hold the pin, and the spans are not lent on.
+        let rcv_buf = unsafe { XdrBuf::incoming(self.0.raw_slot()) }.ok_or(EIO)?;
+        // SAFETY: The pin keeps the buffer.
+        let sparse = unsafe { (*self.0.rqst()).rq_rcv_buf.flags } & bindings::XDRBUF_SPARSE_PAGES;
+        let mut pages = rcv_buf.pages;
+        let mut extents = core::iter::from_fn(|| pages.next_extent());
+        match sparse == 0 || extents.all(|part| !part.page.is_null()) {
+            true => Ok(rcv_buf.parts()),
+            false => Err(ENOMEM),
         }
     }
 
-    /// Whether every page of the room exists.
-    fn is_whole(&self) -> bool {
-        // SAFETY: The pin keeps the buffer, and its array covers its payload.
-        let sparse = unsafe { (*self.0.rqst()).rq_rcv_buf.flags } & bindings::XDRBUF_SPARSE_PAGES;
-        let [_, mut pages, _] = self.room();
-        sparse == 0 || core::iter::from_fn(|| pages.next_extent()).all(|part| !part.page.is_null())
+    /// Makes the room a head of `len` bytes, or as many as the longest verifier could account for.
+    ///
+    /// SUNRPC allows for the verifier that it saw last, or with RPCSEC_GSS first.
+    #[cold]
+    fn widen_head(&self, len: usize) -> Result<[Span<'_>; 3]> {
+        let (slot, rqst) = (self.0.raw_slot(), self.0.rqst());
+        // SAFETY: We hold the `PinnedRqst`.
+        unsafe { XdrBuf::incoming(slot) }.ok_or(EIO)?;
+        // SAFETY: We have pinned the request.
+        let own = unsafe { slot.buffers() }.ok_or(EIO)?.reply.len();
+        // SAFETY: The request is valid, and the field is fixed while it has buffers.
+        let most = own.min(unsafe { (*rqst).rq_rcvsize } + VERIFIER_SLACK);
+        // SAFETY: `incoming` has found the head at the start of the slot's buffer, which it still fits.
+        unsafe { resize_rcv_buf(rqst, [len.next_multiple_of(4).min(most), 0, 0]) };
+        self.rcv_buf()
     }
 
     /// What the call asked for.
@@ -157,59 +189,104 @@ impl<T: Transport> Answer<T> {
 
     /// What is in the room before the payload.
     pub fn head(&self) -> &[u8] {
-        // SAFETY: The head lies in the slot's reply buffer, which is initialised and ours alone.
-        unsafe {
-            let head = (*self.0.rqst()).rq_rcv_buf.head[0];
-            slice::from_raw_parts(head.iov_base.cast(), head.iov_len)
-        }
+        let slot = self.0.raw_slot();
+        // SAFETY: We hold the `PinnedRqst`.
+        let rcv_buf = unsafe { XdrBuf::incoming(slot) };
+        // SAFETY: We have pinned the request.
+        let (Some(rcv_buf), Some(own)) = (rcv_buf, unsafe { slot.buffers() }) else {
+            return &[];
+        };
+        // SAFETY: `incoming` has found the head at the start of the slot's reply buffer and within
+        // it. That is initialised, and ours alone by the invariants.
+        unsafe { slice::from_raw_parts(own.reply.as_ptr(), rcv_buf.head.len()) }
     }
 
-    /// Completes the call with a copy of `message`, cut to the room as on a socket. Returns the
-    /// number of bytes that went into the payload's pages.
+    /// Whether the reply's payload may travel on its own, as [`XdrBuf::ddp_eligible`] says.
+    pub fn is_ddp_eligible(&self) -> bool {
+        let rqst = self.0.rqst();
+        // SAFETY: The request is a call that has been sent, and we have pinned it.
+        unsafe { is_ddp_eligible(rqst, &raw const (*rqst).rq_rcv_buf, bindings::XDRBUF_READ) }
+    }
+
+    /// Completes the call with a copy of `message`, and zeros up to a whole number of XDR words. It
+    /// is cut to the room, as on a socket. Returns how much of it went into the payload's pages.
     pub fn complete_inline(self, message: &[u8]) -> usize {
-        if !self.is_whole() {
-            self.fail(ENOMEM);
-            return 0;
-        }
-        let [head, pages, _] = self.room();
-        let in_pages = pages.take(message.len().saturating_sub(head.len())).len();
-        let mut rest = message;
-        for part in self.room() {
+        let mut in_pages = 0;
+        let rcv_buf = self.rcv_buf().and_then(|rcv_buf| match rcv_buf {
+            [head, pages, tail]
+                if message.len() > head.len() && pages.is_empty() && tail.is_empty() =>
+            {
+                self.widen_head(message.len())
+            }
+            _ => Ok(rcv_buf),
+        });
+        let len = rcv_buf.map(|rcv_buf| {
+            let [head, pages, _] = rcv_buf;
+            in_pages = pages.take(message.len().saturating_sub(head.len())).len();
             // SAFETY: The room is writable and whole, and ours alone by the invariants.
-            rest = unsafe { part.fill(rest) };
-        }
-        self.complete_in_place(message.len());
+            let len = unsafe { fill(rcv_buf, 0, message) };
+            match len % 4 {
+                0 => len,
+                // SAFETY: The room is still writable, whole and ours alone.
+                odd => len + unsafe { fill(rcv_buf, len, &[0; 4][odd..]) },
+            }
+        });
+        self.complete(len);
         in_pages
     }
 
-    /// Completes the call with `head`, and the `placed` bytes that are in the payload's pages.
-    pub fn complete_around_payload(self, head: &[u8], placed: usize) {
-        let [room, ..] = self.room();
-        let Some(spare) = room.len().checked_sub(head.len()) else {
-            return self.fail(EIO);
-        };
-        let rqst = self.0.rqst();
-        // SAFETY: The room is writable and ours alone. Shortening the head keeps it in its buffer.
-        unsafe {
-            room.fill(head);
-            // The decoder would otherwise take the unused end of the head for the payload's start.
-            // It also insists that both copies of the buffer agree.
-            for buf in [&raw mut (*rqst).rq_rcv_buf, &raw mut (*rqst).rq_private_buf] {
-                (*buf).head[0].iov_len = head.len();
-                (*buf).buflen = (*buf).buflen.saturating_sub(spare as u32);
+    /// Completes the call with `head` and `payload`, behind which the decoder finds nothing. Returns
+    /// how much of the payload there was room for.
+    ///
+    /// The room is given their exact lengths. `xdr_read_pages()` takes the end of the head for the
+    /// payload's start, and cannot move the payload back if the real head is longer. It also counts
+    /// the padding as data, up to the length of the pages.
+    pub fn complete_around_payload(self, head: &[u8], payload: Payload<'_>) -> usize {
+        let mut in_pages = 0;
+        let len = self.rcv_buf().and_then(|[_, pages, _]| {
+            // SAFETY: We have pinned the request.
+            let own = &unsafe { self.0.raw_slot().buffers() }.ok_or(EIO)?.reply;
+            if head.len() > own.len() {
+                return Err(EIO);
             }
-        }
-        let padded = placed.checked_next_multiple_of(4).unwrap_or(usize::MAX);
-        self.complete_in_place(head.len().saturating_add(padded));
+            in_pages = match payload {
+                // SAFETY: The pages are writable, whole and ours alone.
+                Payload::Inline(bytes) => bytes.len() - unsafe { pages.fill(bytes) }.len(),
+                Payload::Placed(len) => pages.take(len).len(),
+            };
+            let start = own.as_ptr();
+            // SAFETY: `head` fits the slot's buffer, which is ours alone. No slice from `Self::head`
+            // outlives `self`, so `head` lies elsewhere.
+            unsafe { start.copy_from_nonoverlapping(head.as_ptr(), head.len()) };
+            // SAFETY: `rcv_buf` has found the head at the start of that buffer, which the new one fits,
+            // and the payload does not grow.
+            unsafe { resize_rcv_buf(self.0.rqst(), [head.len(), in_pages, 0]) };
+            Ok(head.len() + in_pages.next_multiple_of(4))
+        });
+        self.complete(len);
+        in_pages
+    }
+
+    /// Has SUNRPC treat the reply as garbage: it sends the call again, and the third time fails it.
+    pub fn complete_as_garbage(self) {
+        // `rpc_decode_header()` reads nothing of a reply that is no whole number of words.
+        self.complete(Ok(1));
     }
 
     /// Completes the call with the first `len` bytes of its room, or all of it if that is less.
-    pub fn complete_in_place(mut self, len: usize) {
-        let room = self.room().iter().map(|part| part.len()).sum();
-        match c_int::try_from(len.min(room)) {
+    pub fn complete_in_place(self, len: usize) {
+        let rcv_buf = self
+            .rcv_buf()
+            .map(|rcv_buf| rcv_buf.iter().map(Span::len).sum());
+        self.complete(rcv_buf.map(|rcv_buf| len.min(rcv_buf)));
+    }
+
+    fn complete(mut self, len: Result<usize>) {
+        match len.map(c_int::try_from) {
             // To SUNRPC a length of zero means that no reply has come.
-            Ok(len @ 1..) if self.is_whole() => self.0.outcome = Some(len),
-            _ => self.fail(EIO),
+            Ok(Ok(len @ 1..)) => self.0.outcome = Some(len),
+            Ok(_) => self.fail(EIO),
+            Err(error) => self.fail(error),
         }
     }
 
@@ -219,4 +296,20 @@ impl<T: Transport> Answer<T> {
         unsafe { fail_task(self.0.task(), error) };
         self.0.outcome = Some(0);
     }
+}
+
+/// Copies `bytes` to `offset` in `rcv_buf`, and returns how many of them fit.
+///
+/// # Safety
+///
+/// Each part of `rcv_buf` must meet the contract of [`Span::fill`].
+#[inline]
+unsafe fn fill(rcv_buf: [Span<'_>; 3], mut offset: usize, bytes: &[u8]) -> usize {
+    let mut rest = bytes;
+    for part in rcv_buf {
+        // SAFETY: The contract is the same.
+        rest = unsafe { part.skip(offset).fill(rest) };
+        offset = offset.saturating_sub(part.len());
+    }
+    bytes.len() - rest.len()
 }

@@ -2,12 +2,13 @@
 
 //! Request slots: an `rpc_rqst` with its buffers.
 
-use super::{stock::Pair, xprt::Xprt, Transport};
+use super::{buffer_pool::RpcBuffers, xprt::Xprt, Transport};
 use crate::{bindings, loan::Lender};
 use core::cell::UnsafeCell;
 use kernel::{
     prelude::*,
-    sync::atomic::{Atomic, Full, Release},
+    sync::atomic::{Atomic, AtomicFlag, Full, Relaxed, Release},
+    time::Msecs,
     types::Opaque,
 };
 
@@ -18,18 +19,18 @@ pub(super) enum Phase {
     Free,
     /// Its task or its callback.
     Assigned,
-    /// The holder of its `Call`.
+    /// The holder of its `SendingRqst`.
     Sending,
-    /// Whoever is first to claim it, or its task once it is dequeued.
+    /// Whoever is first to pin it, or its task once it is dequeued.
     Sent,
-    /// The holder of its `Claim`.
-    Claimed,
+    /// The holder of its `PinnedRqst`.
+    Pinned,
 }
 
 pub(super) type ReleaseSendBuffer = unsafe extern "C" fn(*mut bindings::rpc_rqst);
 
-pub(super) struct Buffers {
-    pair: Option<Pair>,
+pub(super) struct SlotMemory {
+    buffers: Option<RpcBuffers>,
     /// Where the server may write what does not fit the reply. It is never read.
     pub(super) overflow: VVec<u8>,
     /// The real `rq_release_snd_buf`, while ours stands in for it.
@@ -39,8 +40,8 @@ pub(super) struct Buffers {
 /// # Invariants
 ///
 /// - It is entry `index` of its transport's slots.
-/// - `buffers` is used by the slot's task while the request is on neither of the transport's queues
-///   and unpinned, and by the holder of its `Call`.
+/// - `memory` is used by the slot's task while the request is on neither of the transport's queues
+///   and unpinned, and by the holder of its `SendingRqst`. Whoever has pinned the request may read `buffers`.
 /// - Memory of the request is freed only after waiting on `lender`.
 #[repr(C)]
 pub(super) struct Slot {
@@ -48,9 +49,14 @@ pub(super) struct Slot {
     pub(super) index: usize,
     phase: Atomic<u32>,
     /// The connection on which the call was sent or the callback came.
-    pub(super) connection: Atomic<u32>,
+    pub(super) connect_cookie: Atomic<u32>,
+    /// Whether the callback stands in for one that the transport has refused.
+    pub(super) refused: AtomicFlag,
+    /// How its task is to wait, once SUNRPC takes the call for sent. See `wait.rs`.
+    pub(super) hold: Atomic<Msecs>,
+    pub(super) shortest_wait: Atomic<Msecs>,
     pub(super) lender: Lender,
-    pub(super) buffers: UnsafeCell<Buffers>,
+    pub(super) memory: UnsafeCell<SlotMemory>,
 }
 
 // SAFETY: Nothing in a slot is tied to a thread.
@@ -71,6 +77,17 @@ impl Slot {
     #[inline]
     pub(super) fn as_raw(&self) -> *mut bindings::rpc_rqst {
         self.rqst.get()
+    }
+
+    /// The buffers that [`Xprt::alloc_buffers`] has given the slot.
+    ///
+    /// # Safety
+    ///
+    /// The request must be pinned while the result is used.
+    #[inline]
+    pub(super) unsafe fn buffers(&self) -> Option<&RpcBuffers> {
+        // SAFETY: The pair changes only before a request is queued, and after its last pin is gone.
+        unsafe { (*self.memory.get()).buffers.as_ref() }
     }
 
     /// Moves from `from` to `to`, if nobody else has moved first.
@@ -99,18 +116,22 @@ impl Slots {
     /// Adds a slot.
     pub fn add(&mut self) -> Result<FreeSlot> {
         let index = self.0.len();
-        let buffers = Buffers {
-            pair: None,
+        let memory = SlotMemory {
+            buffers: None,
             overflow: VVec::new(),
             release_send_buffer: None,
         };
+        // INVARIANT: It is pushed at `index`, and has no memory yet.
         let slot = Slot {
             rqst: Opaque::zeroed(),
             index,
             phase: Atomic::new(Phase::Free as u32),
-            connection: Atomic::new(0),
+            connect_cookie: Atomic::new(0),
+            refused: AtomicFlag::new(false),
+            hold: Atomic::new(0),
+            shortest_wait: Atomic::new(0),
             lender: Lender::new(),
-            buffers: UnsafeCell::new(buffers),
+            memory: UnsafeCell::new(memory),
         };
         self.0.push(slot, GFP_KERNEL)?;
         Ok(FreeSlot(index))
@@ -136,8 +157,15 @@ impl<T: Transport> Xprt<T> {
         slot.advance(Phase::Free, Phase::Assigned).then_some(slot)
     }
 
+    /// Whether `slot` has a call that is being sent, or was sent and is not complete.
+    pub fn is_in_flight(&self, slot: usize) -> bool {
+        let phase = self.slots.get(slot).map(|slot| slot.phase.load(Relaxed));
+        phase.is_some_and(|phase| phase != Phase::Free as u32 && phase != Phase::Assigned as u32)
+    }
+
     /// Gives `free` to the task that is first in line for a slot, or back if there is none.
-    pub fn offer_slot(&self, free: FreeSlot) -> Option<FreeSlot> {
+    #[doc(alias = "xprt_wake_up_backlog")]
+    pub fn wake_up_backlog(&self, free: FreeSlot) -> Option<FreeSlot> {
         let slot = self.assign(&free)?;
         // SAFETY: The request is unused and lives as long as the transport. SUNRPC clears it.
         let taken = unsafe { bindings::xprt_wake_up_backlog(self.as_raw(), slot.as_raw()) };
@@ -150,16 +178,16 @@ impl<T: Transport> Xprt<T> {
     /// # Safety
     ///
     /// The caller must be the slot's task, or have assigned it, and SUNRPC must have no buffers yet.
-    pub(super) unsafe fn equip(
+    pub(super) unsafe fn alloc_buffers(
         &self,
         slot: &Slot,
         [call, reply]: [usize; 2],
         gfp: bindings::gfp_t,
     ) -> Result<[*mut u8; 2]> {
-        let pair = self.stock.take(call, reply, gfp)?;
+        let buffers = self.buffer_pool.take(call, reply, gfp)?;
         // SAFETY: A request without buffers is on no queue, and has lent nothing.
-        let pair = unsafe { &mut (*slot.buffers.get()).pair }.insert(pair);
-        Ok([pair.call.as_ptr(), pair.reply.as_ptr()])
+        let buffers = unsafe { &mut (*slot.memory.get()).buffers }.insert(buffers);
+        Ok([buffers.call.as_ptr(), buffers.reply.as_ptr()])
     }
 
     /// # Safety
@@ -167,8 +195,8 @@ impl<T: Transport> Xprt<T> {
     /// SUNRPC must be done with the request of `slot`, and its loans must be back.
     pub(super) unsafe fn release(&self, slot: &Slot) -> FreeSlot {
         // SAFETY: Nothing uses the buffers any more.
-        if let Some(pair) = unsafe { &mut (*slot.buffers.get()).pair }.take() {
-            self.stock.put(pair);
+        if let Some(buffers) = unsafe { &mut (*slot.memory.get()).buffers }.take() {
+            self.buffer_pool.put(buffers);
         }
         slot.enter(Phase::Free);
         FreeSlot(slot.index)
@@ -177,7 +205,7 @@ impl<T: Transport> Xprt<T> {
 
 /// A task's request for a slot.
 ///
-/// Nothing may come between finding no slot and [`Self::wait`], nor between [`Xprt::offer_slot`]
+/// Nothing may come between finding no slot and [`Self::add_backlog`], nor between [`Xprt::wake_up_backlog`]
 /// and keeping the slot, or a task can sleep beside a free slot. Neither call sleeps.
 ///
 /// # Invariants
@@ -195,16 +223,15 @@ impl<T: Transport> SlotRequest<'_, T> {
         let Some(slot) = self.xprt.assign(&free) else {
             return;
         };
-        // SAFETY: The request is ours until the task has it, and the task is the running one.
-        unsafe {
-            slot.as_raw().write_bytes(0, 1);
-            (*self.task).tk_rqstp = slot.as_raw();
-            (*self.task).tk_status = 0;
-        }
+        // SAFETY: The request is ours until the task has it, and zero is valid for all its fields.
+        unsafe { slot.as_raw().write_bytes(0, 1) };
+        // SAFETY: The task is the running one.
+        unsafe { ((*self.task).tk_rqstp, (*self.task).tk_status) = (slot.as_raw(), 0) };
     }
 
-    /// Has the task wait for [`Xprt::offer_slot`].
-    pub fn wait(self) {
+    /// Has the task wait for [`Xprt::wake_up_backlog`].
+    #[doc(alias = "xprt_add_backlog_noncongested")]
+    pub fn add_backlog(self) {
         // SAFETY: The task is running and uses this transport.
         unsafe { bindings::xprt_add_backlog_noncongested(self.xprt.as_raw(), self.task) };
     }

@@ -18,29 +18,32 @@ impl<T: Transport> Detached<T> {
     /// Has the registered class of `T` make a transport to `server`.
     pub fn new(server: SocketAddr) -> Result<Self> {
         let mut address = raw_address(server);
-        // SAFETY: Zero is valid for the arguments that are left out. This crate is linked into the
-        // class's module, which is therefore loaded. Nobody else knows of the new transport.
-        unsafe {
-            let mut arguments: bindings::xprt_create = core::mem::zeroed();
-            arguments.net = &raw mut bindings::init_net;
-            arguments.dstaddr = (&raw mut address).cast();
-            let setup = (*T::class().as_raw()).setup.ok_or(ENOENT)?;
-            let raw = from_err_ptr(setup(&raw mut arguments))?;
-            (*raw).state |= 1 << bindings::XPRT_LOCKED;
-            Ok(Self(Xprt::from_raw(raw)))
-        }
+        // SAFETY: Zero is valid for the arguments that are left out.
+        let mut arguments: bindings::xprt_create = unsafe { core::mem::zeroed() };
+        arguments.net = &raw mut bindings::init_net;
+        arguments.dstaddr = (&raw mut address).cast();
+        // SAFETY: The class is a static, which only registering it writes.
+        let setup = unsafe { (*T::class().as_raw()).setup }.ok_or(ENOENT)?;
+        // SAFETY: The arguments are valid. This crate is linked into the class's module, which is
+        // therefore loaded.
+        let raw = from_err_ptr(unsafe { setup(&raw mut arguments) })?;
+        // SAFETY: Nobody else knows of the new transport.
+        unsafe { (*raw).state |= 1 << bindings::XPRT_LOCKED };
+        // INVARIANT: It is new, and we have just set the bit.
+        // SAFETY: It comes from `Xprt::create`, and only our `drop` destroys it.
+        Ok(Self(unsafe { Xprt::from_raw(raw) }))
     }
 
     /// The congestion window.
-    pub fn window(&self) -> c_ulong {
+    pub fn cwnd(&self) -> c_ulong {
         // SAFETY: The transport is live, and the lock guards the window.
         self.with_transport_lock(|| unsafe { (*self.as_raw()).cwnd })
     }
 
     /// Sets the congestion window, as a reply would.
-    pub fn set_window(&self, window: c_ulong) {
+    pub fn set_cwnd(&self, cwnd: c_ulong) {
         // SAFETY: The transport is live, and the lock guards the window.
-        self.with_transport_lock(|| unsafe { (*self.as_raw()).cwnd = window });
+        self.with_transport_lock(|| unsafe { (*self.as_raw()).cwnd = cwnd });
     }
 
     /// Has the request of every slot ask for a credit, and counts those that then hold one.

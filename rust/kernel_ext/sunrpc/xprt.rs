@@ -4,22 +4,24 @@
 
 use super::{
     address::Strings,
+    buffer_pool::BufferPool,
     class::Class,
     operations::Operations,
     slot::{Slot, Slots},
-    stock::Stock,
     Setup, Transport,
 };
 use crate::{
     bindings,
     loan::{Lender, Loan},
+    memalloc,
     net::{read_address, Namespace},
 };
-use core::{cell::UnsafeCell, marker::PhantomData, net::SocketAddr, ops::Deref, ptr::NonNull};
+use core::{marker::PhantomData, net::SocketAddr, ops::Deref, ptr::NonNull};
 use kernel::{
+    new_mutex,
     prelude::*,
-    sync::Arc,
-    time::{msecs_to_jiffies, Msecs},
+    sync::{Arc, Mutex},
+    time::msecs_to_jiffies,
     types::{Opaque, ScopeGuard},
 };
 
@@ -28,9 +30,9 @@ use kernel::{
 /// # Invariants
 ///
 /// - It is an allocation of `xprt_alloc`, and stays valid until its handles are dropped.
-/// - `state` is used only by the holder of `XPRT_LOCKED`.
 /// - Every request of `raw` is one of `slots`.
 #[repr(C)]
+#[doc(alias = "rpc_xprt")]
 pub struct Xprt<T: Transport> {
     raw: Opaque<bindings::rpc_xprt>,
     pub(super) connect_work: Opaque<bindings::delayed_work>,
@@ -39,12 +41,14 @@ pub struct Xprt<T: Transport> {
     handles: Lender,
     pub(super) strings: Strings,
     pub(super) slots: KVVec<Slot>,
-    pub(super) stock: Pin<KBox<Stock>>,
+    pub(super) buffer_pool: Pin<KBox<BufferPool>>,
     data: Arc<T>,
-    state: UnsafeCell<Option<T::State>>,
+    /// `XPRT_LOCKED` is not enough: `rpc_sysfs_xprt_del_xprt()` releases it for a main transport
+    /// without having taken it, also while `xprt_autoclose()` has it.
+    state: Pin<KBox<Mutex<Option<T::State>>>>,
 }
 
-// SAFETY: SUNRPC's locks guard `raw`, and `state`, which is `Send`, is used by one thread at a time.
+// SAFETY: SUNRPC's locks guard `raw`, and the other fields have their own.
 unsafe impl<T: Transport> Sync for Xprt<T> {}
 
 impl<T: Transport> Deref for Xprt<T> {
@@ -112,19 +116,16 @@ impl<T: Transport> Xprt<T> {
         if raw.is_null() {
             return Err(ENOMEM);
         }
-        // SAFETY: The guard runs only before `raw` is shared.
-        let unwind = ScopeGuard::new(|| unsafe {
-            Strings::uninstall(raw);
-            bindings::xprt_free(raw);
-        });
+        // SAFETY: The guard runs only before `raw` is shared, and before it has anything else to drop.
+        let unwind = ScopeGuard::new(|| unsafe { free(raw) });
         let this = raw.cast::<Self>();
 
-        // SAFETY: The allocation is ours alone, is large enough for `Self`, and does not move.
-        let id = unsafe {
-            (&raw mut (*this).strings).write(Strings::new(server));
-            (*this).strings.install(raw, server, T::NAME, T::NETIDS)?;
-            (*raw).id
-        };
+        // SAFETY: The allocation is ours alone, and is large and aligned enough for `Self`.
+        unsafe { (&raw mut (*this).strings).write(Strings::new(server)) };
+        // SAFETY: The transport is not yet shared, and its strings stay in its allocation.
+        unsafe { (*this).strings.install(raw, server, T::NAME, T::NETIDS) }?;
+        // SAFETY: `xprt_alloc()` has initialised the `rpc_xprt`.
+        let id = unsafe { (*raw).id };
 
         let mut slots = Slots::default();
         let Setup {
@@ -133,26 +134,35 @@ impl<T: Transport> Xprt<T> {
             max_requests,
             max_payload,
         } = T::setup(shared, id, server, &mut slots)?;
-        let stock = Stock::new(slots.0.len(), T::BUFFER_LEN, T::STOCKED_BUFFERS)?;
+        let buffer_pool = BufferPool::new(slots.0.len(), T::BUFFER_LEN, T::RESERVED_BUFFERS)?;
+        let state = KBox::pin_init(new_mutex!(Some(state)), GFP_KERNEL)?;
         unwind.dismiss();
 
         let timeout = msecs_to_jiffies(T::CALL_TIMEOUT);
-        // SAFETY: As above. The allocation is zeroed, which initialises the fields not written here.
-        // The caller's reference to the module lets us take another, which `destroy` drops.
-        unsafe {
-            (&raw mut (*this).slots).write(slots.0);
-            (&raw mut (*this).stock).write(stock);
-            (&raw mut (*this).data).write(data);
-            (&raw mut (*this).state).write(UnsafeCell::new(Some(state)));
-            (*this).timeout.to_initval = timeout;
-            (*this).timeout.to_maxval = timeout;
-            let (connect, put) = (Operations::<T>::connect_work, Operations::<T>::put_work);
-            bindings::init_delayed_work((*this).connect_work.get(), Some(connect));
-            bindings::init_work((*this).put_work.get(), Some(put));
+        // INVARIANT: `xprt_alloc()` has made no requests, and our `alloc_slot` hands out only these.
+        // SAFETY: The allocation is ours alone, and the field is not yet initialised.
+        unsafe { (&raw mut (*this).slots).write(slots.0) };
+        // SAFETY: As for `slots`.
+        unsafe { (&raw mut (*this).buffer_pool).write(buffer_pool) };
+        // SAFETY: As for `slots`.
+        unsafe { (&raw mut (*this).data).write(data) };
+        // SAFETY: As for `slots`.
+        unsafe { (&raw mut (*this).state).write(state) };
+        // SAFETY: The allocation is ours alone. It is zeroed, which initialises the other fields.
+        unsafe { ((*this).timeout.to_initval, (*this).timeout.to_maxval) = (timeout, timeout) };
+        // SAFETY: All fields are initialised now.
+        let this = unsafe { &*this };
+        let (connect, put) = (Operations::<T>::connect_work, Operations::<T>::put_work);
+        // SAFETY: The work is unused, and does not move.
+        unsafe { bindings::init_delayed_work(this.connect_work.get(), Some(connect)) };
+        // SAFETY: The work is unused, and does not move.
+        unsafe { bindings::init_work(this.put_work.get(), Some(put)) };
 
+        // SAFETY: The transport is ours alone. The table, the class and the time-outs outlive it.
+        unsafe {
             (*raw).ops = Operations::<T>::TABLE;
             (*raw).xprt_class = class.as_raw();
-            (*raw).timeout = &raw const (*this).timeout;
+            (*raw).timeout = &raw const this.timeout;
             (*raw).connect_timeout = timeout;
             (*raw).max_reconnect_timeout = timeout;
             (*raw).bind_timeout = timeout;
@@ -161,11 +171,13 @@ impl<T: Transport> Xprt<T> {
             (*raw).max_payload = max_payload;
             // The protocol that rpcbind, the lock manager and the like use to reach this server.
             (*raw).prot = bindings::IPPROTO_TCP as c_int;
-            if server.port() != 0 {
-                bindings::xprt_set_bound(raw);
-            }
-            bindings::__module_get((*class.as_raw()).owner);
         }
+        if server.port() != 0 {
+            // SAFETY: The transport is valid.
+            unsafe { bindings::xprt_set_bound(raw) };
+        }
+        // SAFETY: The caller's reference to the module lets us take another, which `destroy` drops.
+        unsafe { bindings::__module_get((*class.as_raw()).owner) };
         Ok(raw)
     }
 
@@ -174,23 +186,32 @@ impl<T: Transport> Xprt<T> {
     /// `raw` must come from [`Self::create`]. SUNRPC must be done with it and hold `XPRT_LOCKED`.
     pub(super) unsafe fn destroy(raw: *mut bindings::rpc_xprt) {
         let this = raw.cast::<Self>();
-        // SAFETY: The transport is valid until `xprt_free`, and its lock is ours. Once the work has
-        // stopped and the handles are gone, nothing else refers to the fields that are dropped.
-        unsafe {
-            bindings::cancel_delayed_work_sync((*this).connect_work.get());
-            (*this).with_lock(T::close);
-            *(*this).state.get() = None;
-            (*this).handles.wait();
-            bindings::cancel_work_sync((*this).put_work.get());
-            (&raw mut (*this).data).drop_in_place();
-            (&raw mut (*this).slots).drop_in_place();
-            (&raw mut (*this).stock).drop_in_place();
+        // SAFETY: The transport is valid, and `xprt` is not used once its fields are being dropped.
+        let xprt = unsafe { Self::from_raw(raw) };
+        // SAFETY: The work is initialised. Queueing it again would take the send lock, which is ours.
+        unsafe { bindings::cancel_delayed_work_sync(xprt.connect_work.get()) };
+        memalloc::without_fs(|| xprt.with_send_lock(T::close));
+        let state = xprt.state.lock().take();
+        drop(state);
+        xprt.handles.wait();
+        // SAFETY: The work is initialised. Queueing it again would take a reference, and none is left.
+        unsafe { bindings::cancel_work_sync(xprt.put_work.get()) };
 
-            let module = (*(*raw).xprt_class).owner;
-            Strings::uninstall(raw);
-            bindings::xprt_free(raw);
-            bindings::module_put(module);
-        }
+        // SAFETY: The work has stopped and the handles are gone, so nothing else refers to the field.
+        unsafe { (&raw mut (*this).data).drop_in_place() };
+        // SAFETY: As for `data`.
+        unsafe { (&raw mut (*this).state).drop_in_place() };
+        // SAFETY: As for `data`. SUNRPC is done with the requests.
+        unsafe { (&raw mut (*this).slots).drop_in_place() };
+        // SAFETY: As for `data`.
+        unsafe { (&raw mut (*this).buffer_pool).drop_in_place() };
+
+        // SAFETY: The transport is still allocated, and its class is a static.
+        let module = unsafe { (*(*raw).xprt_class).owner };
+        // SAFETY: Nothing uses the transport any more.
+        unsafe { free(raw) };
+        // SAFETY: This is the reference that `create` took.
+        unsafe { bindings::module_put(module) };
     }
 
     /// # Safety
@@ -205,18 +226,17 @@ impl<T: Transport> Xprt<T> {
         self.raw.get()
     }
 
-    /// Calls `f` with what the transport lock guards. Returns `None` during destruction.
-    ///
-    /// # Safety
-    ///
-    /// The caller must hold `XPRT_LOCKED`.
-    pub(super) unsafe fn with_lock<R>(
+    /// Calls `f` with the state, for a caller that holds `XPRT_LOCKED`. Returns `None` during
+    /// destruction.
+    pub(super) fn with_send_lock<R>(
         &self,
-        f: impl FnOnce(&Locked<'_, T>, &mut T::State) -> R,
+        f: impl FnOnce(&SendLocked<'_, T>, &mut T::State) -> R,
     ) -> Option<R> {
-        // SAFETY: The lock guards `state`, and no operation that takes it calls another.
-        let state = unsafe { &mut *self.state.get() }.as_mut()?;
-        Some(f(&Locked(self, PhantomData), state))
+        let mut state = self.state.lock();
+        Some(f(
+            &SendLocked(self, PhantomData),
+            Option::as_mut(&mut state)?,
+        ))
     }
 
     /// Calls `f` under the spinlock that guards the congestion window.
@@ -232,7 +252,7 @@ impl<T: Transport> Xprt<T> {
     }
 
     /// A number that changes when a connection is made and when it starts to close.
-    pub(super) fn connection(&self) -> u32 {
+    pub(super) fn connect_cookie(&self) -> u32 {
         peek!(self, connect_cookie)
     }
 
@@ -265,20 +285,21 @@ impl<T: Transport> Xprt<T> {
         unsafe { &*(*self.as_raw()).xprt_net.cast() }
     }
 
-    /// The longest that the transport's user wants an attempt to connect to take.
-    pub fn connect_timeout(&self) -> Msecs {
-        let seconds = peek!(self, connect_timeout).div_ceil(bindings::HZ);
-        Msecs::try_from(seconds.saturating_mul(1000)).unwrap_or(Msecs::MAX)
+    /// Whether any task is using the transport, or waiting to.
+    pub fn has_tasks(&self) -> bool {
+        peek!(self, queuelen.counter) != 0
     }
 
     /// Has [`Transport::close`] called soon. This does not sleep.
+    #[doc(alias = "xprt_force_disconnect")]
     pub fn force_disconnect(&self) {
         // SAFETY: The transport is valid. During destruction its lock is held, so nothing is queued.
         unsafe { bindings::xprt_force_disconnect(self.as_raw()) };
     }
 
-    /// Lets tasks send again after [`Locked::wait_for_room`]. This does not sleep.
-    pub fn room_available(&self) {
+    /// Lets tasks send again after [`SendLocked::wait_for_buffer_space`]. This does not sleep.
+    #[doc(alias = "xprt_write_space")]
+    pub fn write_space(&self) {
         // SAFETY: The transport is valid.
         unsafe { bindings::xprt_write_space(self.as_raw()) };
     }
@@ -300,9 +321,19 @@ impl<T: Transport> Xprt<T> {
             bad_xids: peek!(self, stat.bad_xids),
             summed_in_flight: peek!(self, stat.req_u),
             summed_backlog: peek!(self, stat.bklog_u),
-            regrown_bytes: self.stock.regrown(),
+            regrown_bytes: self.buffer_pool.regrown(),
         }
     }
+}
+
+/// # Safety
+///
+/// `raw` must come from `xprt_alloc()`, and nothing may use it any more.
+unsafe fn free(raw: *mut bindings::rpc_xprt) {
+    // SAFETY: The transport is valid, and no longer in use.
+    unsafe { Strings::uninstall(raw) };
+    // SAFETY: That is the contract.
+    unsafe { bindings::xprt_free(raw) };
 }
 
 /// # Safety
@@ -340,9 +371,10 @@ impl<T: Transport> Deref for XprtHandle<T> {
 }
 
 /// Proof that the caller holds the transport's `XPRT_LOCKED` bit.
-pub struct Locked<'a, T: Transport>(&'a Xprt<T>, PhantomData<*const ()>);
+#[doc(alias = "XPRT_LOCKED")]
+pub struct SendLocked<'a, T: Transport>(&'a Xprt<T>, PhantomData<*const ()>);
 
-impl<T: Transport> Deref for Locked<'_, T> {
+impl<T: Transport> Deref for SendLocked<'_, T> {
     type Target = Xprt<T>;
 
     fn deref(&self) -> &Xprt<T> {
@@ -350,7 +382,7 @@ impl<T: Transport> Deref for Locked<'_, T> {
     }
 }
 
-impl<T: Transport> Locked<'_, T> {
+impl<T: Transport> SendLocked<'_, T> {
     /// The server. rpcbind can change its port, and sysfs its address.
     pub fn server(&self) -> Result<SocketAddr> {
         // SAFETY: The field is large enough for any family. sysfs writes it under the lock we hold,
@@ -364,24 +396,25 @@ impl<T: Transport> Locked<'_, T> {
         unsafe { (&raw mut (*self.as_raw()).max_payload).write_volatile(bytes) };
     }
 
-    /// Keeps tasks from sending until [`Xprt::room_available`] or the connection's end.
-    pub fn wait_for_room(&self) {
+    /// Keeps tasks from sending until [`Xprt::write_space`] or the connection's end.
+    #[doc(alias = "xprt_wait_for_buffer_space")]
+    pub fn wait_for_buffer_space(&self) {
         // SAFETY: The transport is valid.
         unsafe { bindings::xprt_wait_for_buffer_space(self.as_raw()) };
     }
 
-    /// Sets the congestion window to `window`, and takes back the credit of every call.
-    pub fn reset_window(&self, window: c_ulong) {
+    /// Sets the congestion window to `cwnd`, and takes back the credit of every call.
+    pub fn reset_cwnd(&self, cwnd: c_ulong) {
         let raw = self.as_raw();
         // The total and its parts go together, or a later release would take it below zero.
-        // SAFETY: The transport and its requests are valid, and the lock guards these fields. The
-        // only other writer is the clearing of an unused request, which writes the same value.
-        self.with_transport_lock(|| unsafe {
+        self.with_transport_lock(|| {
             for slot in &self.slots {
-                (&raw mut (*slot.as_raw()).rq_cong).write_volatile(0);
+                // SAFETY: `transport_lock` guards the field. The only other writer is the clearing of
+                // an unused request, which writes the same value.
+                unsafe { (&raw mut (*slot.as_raw()).rq_cong).write_volatile(0) };
             }
-            (*raw).cong = 0;
-            (*raw).cwnd = window;
+            // SAFETY: `transport_lock` guards both fields.
+            unsafe { ((*raw).cong, (*raw).cwnd) = (0, cwnd) };
         });
     }
 }

@@ -1,37 +1,28 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `/sys/kernel/config/xprtrdma_rust`: a folder for each entry of the [`Table`].
+//! `/sys/kernel/config/xprtrdma_rust`: a directory for each entry of the [`Table`].
 
 use super::{
-    table::{Listing, Paths, Table},
-    values::{Refusal, Server, Tos, Value},
+    table::{EntryHandle, Paths, Table},
+    values::{show, Server, Tos, SUBSYSTEM},
+    Writer,
 };
+use crate::proto::path_list::Resend;
 use kernel::{
     configfs::{AttributeOperations, Group, GroupOperations, Subsystem},
     new_mutex,
     page::PAGE_SIZE,
     prelude::*,
-    str::{BStr, Formatter},
     sync::{Arc, Mutex},
     try_pin_init,
 };
-use kernel_ext::{
-    compat::{configfs_attrs, SubsystemData},
-    configfs::{mark_written, write_position, Position},
-};
-
-const SUBSYSTEM: &CStr = c"xprtrdma_rust";
-
-/// configfs cuts a write at 4,095 bytes without saying so, and shows no more than that either.
-const MAX_TEXT_LEN: usize = 4000;
-/// The most of a refused line that the log repeats.
-const QUOTED_LEN: usize = 96;
+use kernel_ext::compat::{configfs_attrs, SubsystemData};
 
 pub(crate) type Registration = Pin<KBox<Subsystem<Root>>>;
 
 static TABLE: SubsystemData<Table> = SubsystemData::empty();
 
-/// Stands for [`TABLE`].
+/// The subsystem's data, which is kept in [`TABLE`]: see [`SubsystemData`].
 pub(crate) struct Root;
 
 impl Drop for Root {
@@ -44,7 +35,7 @@ pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
     let item_type = configfs_attrs! {
         container: Subsystem<Root>,
         data: Root,
-        child: Folder,
+        child: Directory,
         attributes: [],
     };
     TABLE.set(Some(table));
@@ -54,132 +45,51 @@ pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
 
 #[vtable]
 impl GroupOperations for Root {
-    type Child = Folder;
+    type Child = Directory;
 
-    fn make_group(&self, name: &CStr) -> Result<impl PinInit<Group<Folder>, Error>> {
+    fn make_group(&self, name: &CStr) -> Result<impl PinInit<Group<Directory>, Error>> {
         let item_type = configfs_attrs! {
-            container: Group<Folder>,
-            data: Folder,
-            attributes: [server: 0, paths: 1, tos: 2],
+            container: Group<Directory>,
+            data: Directory,
+            attributes: [server: 0, paths: 1, tos: 2, resend: 3],
         };
-        let listing = Listing::new(&TABLE.get().ok_or(ENODEV)?, name)?;
-        let folder = try_pin_init!(Folder {
-            listing,
-            server <- new_mutex!(Writing::new()),
-            paths <- new_mutex!(Writing::new()),
-            tos <- new_mutex!(Writing::new()),
+        let handle = EntryHandle::new(&TABLE.get().ok_or(ENODEV)?, name)?;
+        let directory = try_pin_init!(Directory {
+            handle,
+            server <- new_mutex!(Writer::new()),
+            paths <- new_mutex!(Writer::new()),
+            tos <- new_mutex!(Writer::new()),
+            resend <- new_mutex!(Writer::new()),
         });
-        Ok(Group::new(name.try_into()?, item_type, folder))
+        Ok(Group::new(name.try_into()?, item_type, directory))
     }
 }
 
 #[pin_data]
-pub(crate) struct Folder {
-    listing: Listing,
+pub(crate) struct Directory {
+    handle: EntryHandle,
     #[pin]
-    server: Mutex<Writing<Server>>,
+    server: Mutex<Writer<Server>>,
     #[pin]
-    paths: Mutex<Writing<Paths>>,
+    paths: Mutex<Writer<Paths>>,
     #[pin]
-    tos: Mutex<Writing<Tos>>,
-}
-
-fn show<V: Value>(listing: &Listing, page: &mut [u8]) -> Result<usize> {
-    let mut out = Formatter::new(page);
-    listing.with_entry(|entry| V::show(entry, &mut out).map_err(|_| EFBIG))?;
-    Ok(out.bytes_written())
-}
-
-/// What has been written to a file since it was opened, which may have taken several writes.
-struct Writing<V> {
-    text: KVec<u8>,
-    /// The value to go back to if a later write is refused.
-    earlier: Option<V>,
-    refused: Option<Error>,
-}
-
-impl<V: Value> Writing<V> {
-    fn new() -> Self {
-        Self {
-            text: KVec::new(),
-            earlier: None,
-            refused: None,
-        }
-    }
-
-    fn write(&mut self, listing: &Listing, bytes: &[u8]) -> Result {
-        let file = [SUBSYSTEM, &listing.name, V::FILE];
-        let position = write_position(file);
-        match (position, self.refused) {
-            (Position::Continued, Some(error)) => return Err(error),
-            (Position::Continued, None) => {}
-            _ => *self = Self::new(),
-        }
-
-        let Err(refusal) = self.apply(listing, position, bytes) else {
-            return Ok(());
-        };
-        let error = report(&listing.name, V::FILE, refusal);
-        self.refused = Some(error);
-        mark_written(file);
-        self.earlier
-            .take()
-            .map(|v| v.install(listing))
-            .transpose()?;
-        Err(error)
-    }
-
-    fn apply(
-        &mut self,
-        listing: &Listing,
-        position: Position,
-        bytes: &[u8],
-    ) -> Result<(), Refusal<'_>> {
-        if position == Position::End {
-            self.text = KVec::from_elem(0, PAGE_SIZE, GFP_KERNEL).map_err(Error::from)?;
-            let len = show::<V>(listing, &mut self.text)?;
-            self.text.truncate(len);
-        }
-        if self.text.len() + bytes.len() > MAX_TEXT_LEN {
-            return Err(Refusal::Whole(EFBIG, c"more than 4000 bytes"));
-        }
-        let text = &mut self.text;
-        text.extend_from_slice(bytes, GFP_KERNEL)
-            .map_err(Error::from)?;
-
-        let replaced = V::parse(text, listing, self.earlier.as_ref())?.install(listing)?;
-        self.earlier.get_or_insert(replaced);
-        Ok(())
-    }
-}
-
-fn report(folder: &CStr, file: &CStr, refusal: Refusal<'_>) -> Error {
-    match refusal {
-        Refusal::Line(line) => {
-            let text = BStr::from_bytes(line.text.get(..QUOTED_LEN).unwrap_or(line.text));
-            let (number, why) = (line.number, line.mistake.text());
-            pr_warn!("{folder}/{file}: refused: line {number}, '{text}': {why}\n");
-            EINVAL
-        }
-        Refusal::Whole(error, why) => {
-            pr_warn!("{folder}/{file}: refused: {why}\n");
-            error
-        }
-    }
+    tos: Mutex<Writer<Tos>>,
+    #[pin]
+    resend: Mutex<Writer<Resend>>,
 }
 
 macro_rules! attribute {
     ($id:literal, $field:ident, $value:ty) => {
         #[vtable]
-        impl AttributeOperations<$id> for Folder {
+        impl AttributeOperations<$id> for Directory {
             type Data = Self;
 
             fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-                show::<$value>(&this.listing, page)
+                show::<$value>(&this.handle, page)
             }
 
             fn store(this: &Self, bytes: &[u8]) -> Result {
-                this.$field.lock().write(&this.listing, bytes)
+                this.$field.lock().write(&this.handle, bytes)
             }
         }
     };
@@ -188,3 +98,4 @@ macro_rules! attribute {
 attribute!(0, server, Server);
 attribute!(1, paths, Paths);
 attribute!(2, tos, Tos);
+attribute!(3, resend, Resend);

@@ -3,6 +3,10 @@
 //! The entries that an administrator has made, each with the paths to one server.
 
 use super::path::Path;
+use crate::proto::{
+    path_list::Resend,
+    recovery::{self, Millis},
+};
 use core::{
     fmt::{self, Formatter},
     mem,
@@ -13,6 +17,7 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, Mutex},
+    time::{Instant, Monotonic},
 };
 use kernel_ext::{memalloc, net::NamespaceId};
 
@@ -29,6 +34,7 @@ pub(crate) struct Entry {
     name: CString,
     destination: Option<Destination>,
     pub(crate) tos: Option<u8>,
+    pub(crate) resend: Resend,
     pub(crate) paths: Paths,
 }
 
@@ -46,24 +52,38 @@ pub(crate) struct Table {
     /// Writeback may wait for this, so nothing under it may allocate with `__GFP_FS`.
     #[pin]
     entries: Mutex<KVec<Entry>>,
+    created: Instant<Monotonic>,
 }
 
 impl Table {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let table = pin_init!(Self {
             entries <- new_mutex!(KVec::new()),
+            created: Instant::now(),
         });
         Arc::pin_init(table, GFP_KERNEL)
     }
 
-    /// Calls `f` with the entry for `destination`. No other such call runs meanwhile.
+    /// The time by which all paths and transports go. Zero, which stands for "never", is long ago.
+    pub(crate) fn now(&self) -> Millis {
+        const START: Millis = 3_600_000;
+        START + self.created.elapsed().as_millis().unsigned_abs()
+    }
+
+    /// Calls `f` with the entry for `destination`, or an empty one. No other such call runs
+    /// meanwhile.
     pub(crate) fn consult<R>(
         &self,
         destination: Destination,
-        f: impl FnOnce(Option<&Entry>) -> R,
+        f: impl FnOnce(&recovery::Entry<'_, Arc<Path>>) -> R,
     ) -> R {
         let entries = self.entries.lock();
-        f(entries.iter().find(|e| e.destination == Some(destination)))
+        let entry = entries.iter().find(|e| e.destination == Some(destination));
+        f(&recovery::Entry {
+            paths: entry.map_or(&[], |entry| &entry.paths),
+            tos: entry.and_then(|entry| entry.tos),
+            resend: entry.map(|entry| entry.resend).unwrap_or_default(),
+        })
     }
 
     pub(crate) fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
@@ -83,13 +103,13 @@ impl Table {
 }
 
 /// Keeps an entry in the table.
-pub(crate) struct Listing {
+pub(crate) struct EntryHandle {
     table: Arc<Table>,
     pub(crate) name: CString,
     namespace: NamespaceId,
 }
 
-impl Listing {
+impl EntryHandle {
     /// Adds an empty entry for the current task's network namespace.
     pub(crate) fn new(table: &Arc<Table>, name: &CStr) -> Result<Self> {
         let (own_name, namespace) = (name.try_into()?, NamespaceId::current().ok_or(ESRCH)?);
@@ -97,6 +117,7 @@ impl Listing {
             name: name.try_into()?,
             destination: None,
             tos: None,
+            resend: Resend::default(),
             paths: Paths::new(),
         };
         table.edit(|entries| match entries.iter().any(|e| *e.name == *name) {
@@ -134,7 +155,7 @@ impl Listing {
     }
 }
 
-impl Drop for Listing {
+impl Drop for EntryHandle {
     fn drop(&mut self) {
         self.table
             .edit(|entries| entries.retain(|entry| *entry.name != *self.name));

@@ -2,15 +2,14 @@
 
 //! The reply that a request awaits on one connection.
 
-use super::{plan::ReplyMode, send_budget::FenceCharge, wire::Xid};
+use super::{plan::ReplyMode, sq_accounting::InvWrs, wire::Xid};
 
 /// Set from when a call is posted until its reply, or its task, concludes it.
 #[derive(Default)]
-#[cfg_attr(test, derive(Clone, Hash))]
-pub(crate) struct Awaited(Option<(Xid, ReplyMode, FenceCharge)>);
+pub(crate) struct Awaited(Option<(Xid, ReplyMode, InvWrs)>);
 
 impl Awaited {
-    pub(crate) fn new(xid: Xid, mode: ReplyMode, fence: FenceCharge) -> Self {
+    pub(crate) fn new(xid: Xid, mode: ReplyMode, fence: InvWrs) -> Self {
         Self(Some((xid, mode, fence)))
     }
 
@@ -19,7 +18,7 @@ impl Awaited {
     }
 
     /// Stops awaiting the reply. Only one caller gets a result, and it must then fence the call.
-    pub(crate) fn conclude(&mut self) -> Option<(ReplyMode, FenceCharge)> {
+    pub(crate) fn take_pending(&mut self) -> Option<(ReplyMode, InvWrs)> {
         self.0.take().map(|(_, mode, fence)| (mode, fence))
     }
 }

@@ -5,8 +5,8 @@
 use super::{
     plan::{CallMode, ReplyMode},
     wire::{
-        Segment, Writer, Xid, FIXED_HEADER_LEN, RDMA_MSG, RDMA_NOMSG, READ_SEGMENT_LEN, VERSION,
-        WRITE_SEGMENT_LEN,
+        Segment, Writer, Xid, ERR_CHUNK, FIXED_HEADER_LEN, RDMA_ERROR, RDMA_MSG, RDMA_NOMSG,
+        READ_SEGMENT_LEN, VERSION, WRITE_SEGMENT_LEN,
     },
 };
 
@@ -85,4 +85,16 @@ impl Header<'_> {
         out.word(u32::try_from(self.offer.segments.len()).ok()?)?;
         self.offer.segments.iter().try_for_each(|s| out.segment(s))
     }
+}
+
+/// The length of what [`encode_chunk_error`] writes.
+pub(crate) const CHUNK_ERROR_LEN: usize = 20;
+
+/// Writes the refusal of a callback that has chunks, as [`Header::encode`] does a header.
+pub(crate) fn encode_chunk_error(xid: Xid, credits: u32, buffer: &mut [u8]) -> Option<&mut [u8]> {
+    let mut out = Writer(buffer);
+    for word in [xid.0, VERSION, credits, RDMA_ERROR, ERR_CHUNK] {
+        out.word(word)?;
+    }
+    Some(out.0)
 }

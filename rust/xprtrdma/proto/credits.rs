@@ -6,7 +6,6 @@ use super::reply::{Checked, Fault};
 
 /// How many calls may await a reply. Never zero, which would stall the connection for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[cfg_attr(test, derive(Hash))]
 pub(crate) struct Credits(u32);
 
 impl Credits {
@@ -22,18 +21,18 @@ impl Credits {
     }
 }
 
-/// Core rule 2: the credits after a reply that matched a call in flight, if they change.
+/// The credits after a reply that matched a call in flight, if they change.
 ///
-/// `cover` posts the Receives for a grant and says how much of it they cover, so the window never
+/// `post_recvs` posts the Receives for a grant and says how much of it they cover, so the window never
 /// opens wider than that.
 pub(crate) fn new_credits(
     current: Credits,
     max: u32,
     outcome: &Result<Checked, Fault>,
-    cover: impl FnOnce(Credits) -> Credits,
+    post_recvs: impl FnOnce(Credits) -> Credits,
 ) -> Option<Credits> {
     let granted = outcome.map_or(current, |checked| Credits::granted(checked.grant, max));
-    let covered = cover(granted);
+    let covered = post_recvs(granted);
     (outcome.is_ok() && covered != current).then_some(covered)
 }
 

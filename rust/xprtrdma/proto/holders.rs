@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Who holds a request: the RPC layer, its Send, or both. The last to let go frees it (core rule 1).
+//! Who holds a request: the RPC layer, its Send, or both. The last to let go frees it.
 
 /// Whether a request's Send has let go of it. `R` is the right to use the request again.
-#[cfg_attr(test, derive(Clone, Hash))]
 pub(crate) enum SendHold<R> {
     None,
     /// The RPC layer has the request too.

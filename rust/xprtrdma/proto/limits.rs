@@ -11,7 +11,7 @@ pub(crate) const BACKCHANNEL_CREDITS: u32 = 16;
 /// The most Receives that are posted beyond the need.
 pub(crate) const MAX_RECEIVE_BATCH: u32 = 16;
 
-/// Work requests of a call with one chunk in one region: registration, Send, invalidation.
+/// Work requests of a call with one chunk in one MR: registration, Send, invalidation.
 const USUAL_WORK_PER_CALL: u32 = 3;
 
 /// The most Sends in a run that ends with a signalled one.
@@ -27,26 +27,21 @@ pub(crate) struct DeviceLimits {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(test, derive(Hash))]
 pub(crate) struct Limits {
     /// The ceiling on credits.
     pub(crate) max_calls: u32,
     /// The most memory regions of one call.
-    pub(crate) regions_per_call: u32,
+    pub(crate) mrs_per_call: u32,
 }
 
 impl Limits {
     /// The largest limits, up to `wanted_calls`, whose queues `device` can make.
-    pub(crate) fn fit(
-        wanted_calls: u32,
-        regions_per_call: u32,
-        device: DeviceLimits,
-    ) -> Option<Self> {
+    pub(crate) fn fit(wanted_calls: u32, mrs_per_call: u32, device: DeviceLimits) -> Option<Self> {
         (1..=wanted_calls)
             .rev()
             .map(|max_calls| Self {
                 max_calls,
-                regions_per_call,
+                mrs_per_call,
             })
             .find(|limits| {
                 // Each queue has one more entry for its drain, and the Send Queue one for a probe.
@@ -55,16 +50,16 @@ impl Limits {
             })
     }
 
-    /// The Sends that may be unswept at once.
+    /// The Sends that may be unretired at once.
     pub(crate) fn send_ring(&self) -> u32 {
         self.max_calls + BACKCHANNEL_CREDITS
     }
 
     pub(crate) fn work_of_largest_call(&self) -> u32 {
-        2 * self.regions_per_call + 1
+        2 * self.mrs_per_call + 1
     }
 
-    /// Sized for the usual call. Calls with many regions wait for room instead.
+    /// Sized for the usual call. Calls with many MRs wait for room instead.
     pub(crate) fn send_depth(&self) -> u32 {
         self.send_ring() * USUAL_WORK_PER_CALL + self.work_of_largest_call()
     }

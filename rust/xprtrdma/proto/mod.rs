@@ -2,19 +2,18 @@
 
 //! The protocol's decisions, free of the kernel.
 //!
-//! Only `core` is used here, so `tools/testing/proto` tests these very files on the host. Its
-//! search copies and compares states, which is what the `cfg_attr(test, ..)` derives are for.
+//! Only `core` is used here, so `tools/testing/proto` tests these very files on the host.
 
 pub(crate) mod awaited;
-pub(crate) mod balance;
 pub(crate) mod call;
 pub(crate) mod credits;
 pub(crate) mod holders;
+pub(crate) mod identity;
 pub(crate) mod limits;
 pub(crate) mod path_list;
 pub(crate) mod plan;
 pub(crate) mod private_data;
+pub(crate) mod recovery;
 pub(crate) mod reply;
-pub(crate) mod send_budget;
-pub(crate) mod watch;
+pub(crate) mod sq_accounting;
 pub(crate) mod wire;

@@ -19,6 +19,25 @@ impl fmt::Display for Pair {
     }
 }
 
+/// From where a call that may have run already can be sent again.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Resend {
+    /// From any local address, once every path from its own is dead.
+    #[default]
+    Any,
+    /// Only from its own, by which the server's reply cache knows it.
+    SameSource,
+}
+
+impl Resend {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Any => "any",
+            Self::SameSource => "same-source",
+        }
+    }
+}
+
 /// What is wrong with a line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mistake {
@@ -30,6 +49,7 @@ pub(crate) enum Mistake {
     Repeated,
     TooMany,
     NotATos,
+    NotAResend,
     SecondValue,
 }
 
@@ -44,6 +64,7 @@ impl Mistake {
             Self::Repeated => "the path is listed twice",
             Self::TooMany => "more than 64 paths",
             Self::NotATos => "not a traffic class; give a number from 0 to 255",
+            Self::NotAResend => "give any or same-source",
             Self::SecondValue => "the file takes one value",
         }
     }
@@ -149,5 +170,13 @@ pub(crate) fn parse_tos(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
             None => word.parse(),
         };
         tos.map_err(|_| Mistake::NotATos)
+    })
+}
+
+pub(crate) fn parse_resend(text: &[u8]) -> Result<Option<Resend>, BadLine<'_>> {
+    parse_single(text, |word| {
+        let mut all = [Resend::Any, Resend::SameSource].into_iter();
+        all.find(|resend| word.eq_ignore_ascii_case(resend.name().as_bytes()))
+            .ok_or(Mistake::NotAResend)
     })
 }

@@ -28,7 +28,6 @@ pub(crate) enum CallMode {
 
 /// How a reply is to come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(test, derive(Hash))]
 pub(crate) enum ReplyMode {
     Inline,
     /// The server writes the payload and sends the rest inline.
@@ -39,18 +38,18 @@ pub(crate) enum ReplyMode {
 
 /// An RPC message, or the room for one, as SUNRPC lays it out.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Shape {
+pub(crate) struct XdrLengths {
     pub(crate) head: usize,
     pub(crate) payload: usize,
     /// Starts with the payload's XDR padding.
     pub(crate) tail: usize,
     /// Whether the payload may travel apart from the rest.
-    pub(crate) direct: bool,
+    pub(crate) ddp_eligible: bool,
     /// The most segments that the payload alone would need.
     pub(crate) payload_segments: usize,
 }
 
-impl Shape {
+impl XdrLengths {
     fn len(&self) -> usize {
         self.head
             .saturating_add(self.payload)
@@ -60,12 +59,12 @@ impl Shape {
     /// What is left once the payload and its padding are in a chunk, if they can be.
     fn reduced_len(&self) -> Option<usize> {
         let tail = self.tail.checked_sub(xdr_pad(self.payload))?;
-        (self.direct && self.payload != 0).then_some(self.head.saturating_add(tail))
+        (self.ddp_eligible && self.payload != 0).then_some(self.head.saturating_add(tail))
     }
 }
 
-/// Chooses how a reply of at most `room` comes back (core rule 4).
-pub(crate) fn reply_mode(room: &Shape, threshold: usize) -> ReplyMode {
+/// Chooses how a reply of at most `room` comes back. Its header counts toward `threshold`.
+pub(crate) fn reply_mode(room: &XdrLengths, threshold: usize) -> ReplyMode {
     let fits = |mode, segments, len| header_len(0, mode, segments).saturating_add(len) <= threshold;
 
     if fits(ReplyMode::Inline, 0, room.len()) {
@@ -79,19 +78,27 @@ pub(crate) fn reply_mode(room: &Shape, threshold: usize) -> ReplyMode {
     }
 }
 
-/// Chooses how `call` travels, given the `offered` segments that its header must also carry (core
-/// rule 4).
+/// Chooses how `call` travels, given the `offered` segments that its header must also carry.
 pub(crate) fn call_mode(
-    call: &Shape,
+    call: &XdrLengths,
+    reply: ReplyMode,
+    offered: usize,
+    threshold: usize,
+) -> CallMode {
+    if header_len(0, reply, offered).saturating_add(call.len()) <= threshold {
+        return CallMode::Inline;
+    }
+    chunked_call_mode(call, reply, offered, threshold)
+}
+
+/// The same for a call that must have a Read chunk.
+pub(crate) fn chunked_call_mode(
+    call: &XdrLengths,
     reply: ReplyMode,
     offered: usize,
     threshold: usize,
 ) -> CallMode {
     let fits = |reads, len| header_len(reads, reply, offered).saturating_add(len) <= threshold;
-
-    if fits(0, call.len()) {
-        return CallMode::Inline;
-    }
     match call.reduced_len() {
         Some(len) if fits(call.payload_segments, len) => CallMode::ReadChunk {
             position: call.head,
@@ -102,45 +109,68 @@ pub(crate) fn call_mode(
 
 /// How client memory is made reachable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Registration {
+pub(crate) enum MemregMode {
     /// A segment is a memory region of up to so many pages.
-    Frwr { region_pages: usize },
+    Frwr {
+        mr_pages: usize,
+        /// With bounce buffers, a partial page at either end of a run may need an MR of its own.
+        splits_partial_pages: bool,
+    },
     /// A segment is a physically contiguous run, which may be a single page.
     Physical,
 }
 
-/// A whole message has a segment for its head and one for its tail, beside those of its payload.
-const FRAME_SEGMENTS: usize = 2;
-/// The message that goes the other way from a large payload: a frame, and a page off alignment.
-const OPPOSITE_SEGMENTS: usize = FRAME_SEGMENTS + 2;
-
-impl Registration {
-    fn pages_per_segment(self) -> usize {
+impl MemregMode {
+    /// The most segments that a gapless run of `pages` can need.
+    pub(crate) fn segments(self, pages: usize) -> usize {
         match self {
-            Self::Frwr { region_pages } => region_pages.max(1),
-            Self::Physical => 1,
+            Self::Frwr {
+                mr_pages,
+                splits_partial_pages,
+            } => {
+                let ends = if splits_partial_pages {
+                    pages.min(2)
+                } else {
+                    0
+                };
+                ends + (pages - ends).div_ceil(mr_pages.max(1))
+            }
+            Self::Physical => pages,
         }
     }
 
-    /// The most segments that a gapless run of `pages` can need.
-    pub(crate) fn segments(self, pages: usize) -> usize {
-        pages.div_ceil(self.pages_per_segment())
+    /// Those of a whole message's head and tail, beside those of its payload.
+    fn frame_segments(self) -> usize {
+        match self {
+            // Either may have whole pages between two partial ones.
+            Self::Frwr {
+                splits_partial_pages: true,
+                ..
+            } => 2 * 3,
+            _ => 2,
+        }
+    }
+
+    /// Those of the message that goes the other way from a large payload: a frame, and a page off
+    /// alignment.
+    fn opposite_segments(self) -> usize {
+        self.frame_segments() + 2
     }
 
     /// The most segments, in both directions together, of a call with `payload` bytes.
     pub(crate) fn segments_per_call(self, payload: usize, page_size: usize) -> usize {
-        self.segments(payload / page_size + 1) + FRAME_SEGMENTS + OPPOSITE_SEGMENTS
+        self.segments(payload / page_size + 1) + self.frame_segments() + self.opposite_segments()
     }
 }
 
-/// The largest payload whose chunk lists are sure to fit both thresholds (core rule 3).
+/// The largest payload whose chunk lists are sure to fit both thresholds.
 ///
 /// The worst case is a whole message in a chunk, as with krb5p, its payload off page alignment.
-pub(crate) fn max_payload(mode: Registration, thresholds: Thresholds, page_size: usize) -> usize {
+pub(crate) fn max_payload(mode: MemregMode, thresholds: Thresholds, page_size: usize) -> usize {
     let fits = |pages: &usize| {
-        let segments = mode.segments(pages + 1) + FRAME_SEGMENTS;
-        let large_call = header_len(segments, ReplyMode::ReplyChunk, OPPOSITE_SEGMENTS);
-        let large_offer = header_len(OPPOSITE_SEGMENTS, ReplyMode::ReplyChunk, segments);
+        let segments = mode.segments(pages + 1) + mode.frame_segments();
+        let large_call = header_len(segments, ReplyMode::ReplyChunk, mode.opposite_segments());
+        let large_offer = header_len(mode.opposite_segments(), ReplyMode::ReplyChunk, segments);
         let large_reply = header_len(0, ReplyMode::ReplyChunk, segments);
         large_call.max(large_offer) <= thresholds.send && large_reply <= thresholds.recv
     };

@@ -11,6 +11,10 @@ pub(crate) const RDMA_ERROR: u32 = 4;
 pub(crate) const ERR_VERS: u32 = 1;
 pub(crate) const ERR_CHUNK: u32 = 2;
 
+/// The directions of an RPC message (RFC 5531, section 9).
+pub(crate) const RPC_CALL: u32 = 0;
+pub(crate) const RPC_REPLY: u32 = 1;
+
 /// A header whose three chunk lists are empty.
 pub(crate) const FIXED_HEADER_LEN: usize = 28;
 /// A segment of a Write or Reply chunk.
@@ -20,7 +24,6 @@ pub(crate) const READ_SEGMENT_LEN: usize = 24;
 
 /// What ties a reply to its call, in host byte order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(test, derive(Hash))]
 pub(crate) struct Xid(pub(crate) u32);
 
 /// The key under which the server may reach a segment.
@@ -44,7 +47,7 @@ pub(crate) const fn xdr_pad(len: usize) -> usize {
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a>(pub(crate) &'a [u8]);
 
-impl Reader<'_> {
+impl<'a> Reader<'a> {
     fn bytes<const N: usize>(&mut self) -> Option<[u8; N]> {
         let (bytes, rest) = self.0.split_first_chunk()?;
         self.0 = rest;
@@ -53,6 +56,29 @@ impl Reader<'_> {
 
     pub(crate) fn word(&mut self) -> Option<u32> {
         self.bytes().map(u32::from_be_bytes)
+    }
+
+    /// Reads an XDR boolean. Like SUNRPC's, it is true unless it is zero.
+    pub(crate) fn flag(&mut self) -> Option<bool> {
+        self.word().map(|word| word != 0)
+    }
+
+    pub(crate) fn skip(&mut self, len: usize) -> Option<()> {
+        self.0 = self.0.get(len..)?;
+        Some(())
+    }
+
+    /// Reads opaque data of this length, and skips its padding.
+    pub(crate) fn fixed_opaque(&mut self, len: usize) -> Option<&'a [u8]> {
+        let (bytes, rest) = self.0.split_at_checked(len)?;
+        self.0 = rest.get(xdr_pad(len)..)?;
+        Some(bytes)
+    }
+
+    /// Reads opaque data of variable length.
+    pub(crate) fn opaque(&mut self) -> Option<&'a [u8]> {
+        let len = self.word()?;
+        self.fixed_opaque(len as usize)
     }
 
     pub(crate) fn segment(&mut self) -> Option<Segment> {

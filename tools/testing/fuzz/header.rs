@@ -4,6 +4,8 @@
 
 #![no_main]
 
+#[path = "../proto/src/reference/layout.rs"]
+mod layout;
 #[expect(dead_code, reason = "only the codec is used")]
 #[path = "../../../rust/xprtrdma/proto/mod.rs"]
 mod proto;
@@ -35,24 +37,28 @@ fn edited_reply(offer: Offer<'_>, edits: &[u8]) -> Vec<u8> {
     header.encode(&mut bytes).unwrap();
     bytes.extend([7u32, 1].map(u32::to_be_bytes).as_flattened());
 
-    let (edits, trailer) = edits.as_chunks::<5>();
-    let words = bytes.as_chunks_mut().0;
-    for &[place, ref word @ ..] in edits {
-        words[usize::from(place) % words.len()] = *word;
+    let words = bytes.len() / 4;
+    let edits = edits.chunks_exact(5);
+    let trailer = edits.remainder();
+    for edit in edits {
+        let place = usize::from(edit[0]) % words * 4;
+        bytes[place..place + 4].copy_from_slice(&edit[1..]);
     }
     bytes.extend(trailer);
     bytes
 }
 
 fn run(input: &[u8]) -> Option<()> {
-    let (&[form, count, head_room], rest) = input.split_first_chunk()?;
+    let (&[form, count, version], rest) = input.split_first_chunk()?;
     let (mode, count) = match form % 3 {
         0 => (ReplyMode::Inline, 0),
         1 => (ReplyMode::WriteChunk, count),
         _ => (ReplyMode::ReplyChunk, count),
     };
     let mut rest = Reader(rest);
-    let segments: Option<Vec<_>> = (0..count).map(|_| rest.segment()).collect();
+    // No call offers an empty segment.
+    let mut segment = || rest.segment().filter(|segment| segment.length != 0);
+    let segments: Option<Vec<_>> = (0..count).map(|_| segment()).collect();
     let segments = &segments?;
     let offer = Offer { mode, segments };
 
@@ -60,7 +66,14 @@ fn run(input: &[u8]) -> Option<()> {
         ..128 => rest.0,
         _ => &edited_reply(offer, rest.0),
     };
-    reference::assert_decoder_agrees(message, offer, head_room.into());
+    reference::assert_decoder_agrees(message, offer);
+
+    // The same bytes as an RPC reply, with what was offered as the Write chunk's length.
+    let placed = segments
+        .first()
+        .map_or(0, |segment| segment.length as usize);
+    let read = (version != 0).then_some(version.into());
+    layout::assert_layout_is_sound(rest.0, placed, read);
     Some(())
 }
 

@@ -4,9 +4,14 @@
 
 use crate::{
     proto::{
-        credits::{receives_to_post, Credits},
+        awaited::Awaited,
+        credits::{new_credits, receives_to_post, Credits},
+        holders::SendHold,
         limits::{DeviceLimits, Limits},
-        send_budget::SendBudget,
+        plan::ReplyMode,
+        reply::{Body, Checked, Fault},
+        sq_accounting::SqAccounting,
+        wire::Xid,
     },
     support::*,
 };
@@ -27,13 +32,62 @@ fn grant_stays_between_one_and_the_maximum() {
 }
 
 #[test]
+fn window_follows_good_replies_as_far_as_receives_are_posted() {
+    let cases = (1..=128u32, prop::option::of(0..300u32), 1..=300u32);
+    check(cases, |(current, grant, receives)| {
+        let body = Body::Inline { len: 8, placed: 0 };
+        let outcome = grant.map(|grant| Checked { grant, body });
+        let outcome = outcome.ok_or(Fault::SegmentMoved);
+        let post = |wanted: Credits| Credits::granted(wanted.get(), receives);
+        let changed = new_credits(Credits::granted(current, 128), 128, &outcome, post);
+
+        let expected = grant.map_or(current, |grant| grant.clamp(1, 128).min(receives));
+        prop_assert_eq!(changed.map_or(current, Credits::get), expected);
+        Ok(())
+    });
+}
+
+/// A call is sent once for each entry of `sends`, which says whether that Send completes at once.
+#[test]
+fn last_holder_frees_a_request() {
+    check(vec(any::<bool>(), 0..8), |sends| {
+        let mut hold = SendHold::None;
+        for &completes in &sends {
+            hold.send_posted();
+            if completes {
+                prop_assert_eq!(hold.send_done(), None);
+            }
+        }
+        let is_posted = sends.last() == Some(&false);
+        prop_assert_eq!(hold.rpc_done(7), (!is_posted).then_some(7));
+        prop_assert_eq!(hold.send_done(), is_posted.then_some(7));
+        prop_assert_eq!(hold.send_done(), None);
+        Ok(())
+    });
+}
+
+#[test]
+fn only_one_of_reply_and_task_invalidates() {
+    let mut accounting = SqAccounting::new(Limits {
+        max_calls: 4,
+        mrs_per_call: 7,
+    });
+    let fence = accounting.admit(1, false).unwrap().fence;
+    let mut awaited = Awaited::new(Xid(7), ReplyMode::WriteChunk, fence);
+    assert_eq!(awaited.xid(), Some(Xid(7)));
+    assert!(awaited.take_pending().is_some());
+    assert!(awaited.take_pending().is_none());
+    assert_eq!(awaited.xid(), None);
+}
+
+#[test]
 fn receives_cover_the_need_and_fit_the_queue() {
     check(
         (1..=300u32, 0..=316u32, 0..=316u32),
         |(max_calls, posted, needed)| {
             let limits = Limits {
                 max_calls,
-                regions_per_call: 7,
+                mrs_per_call: 7,
             };
             let (posted, needed) = (posted.min(limits.recv_depth()), needed.min(max_calls + 16));
             let more = receives_to_post(posted, needed, limits.receive_batch());
@@ -49,11 +103,11 @@ fn limits_are_the_largest_that_the_device_allows() {
     let cases = (4..=2048u32, 0..=40u32, 0..=8000u32, 0..=10000u32);
     check(
         cases,
-        |(wanted, regions_per_call, work_requests, completions)| {
+        |(wanted, mrs_per_call, work_requests, completions)| {
             let fits = |max_calls| {
                 let limits = Limits {
                     max_calls,
-                    regions_per_call,
+                    mrs_per_call,
                 };
                 let (send, recv) = (limits.send_depth(), limits.recv_depth());
                 send + 1 < work_requests && recv < work_requests && send + recv + 3 <= completions
@@ -62,7 +116,7 @@ fn limits_are_the_largest_that_the_device_allows() {
                 work_requests,
                 completions,
             };
-            let calls = Limits::fit(wanted, regions_per_call, device).map_or(0, |l| l.max_calls);
+            let calls = Limits::fit(wanted, mrs_per_call, device).map_or(0, |l| l.max_calls);
             prop_assert!(calls <= wanted && (calls == 0 || fits(calls)));
             prop_assert!(calls == wanted || !fits(calls + 1));
             Ok(())
@@ -72,7 +126,7 @@ fn limits_are_the_largest_that_the_device_allows() {
 
 #[derive(Clone, Debug)]
 enum Event {
-    Send { regions: u32, urgent: bool },
+    Send { mrs: u32, force_signal: bool },
     Completion,
     Fenced,
 }
@@ -80,7 +134,7 @@ enum Event {
 fn event() -> impl Strategy<Value = Event> {
     let send = (0..=24u32, prop::bool::weighted(0.02));
     prop_oneof![
-        6 => send.prop_map(|(regions, urgent)| Event::Send { regions, urgent }),
+        6 => send.prop_map(|(mrs, force_signal)| Event::Send { mrs, force_signal }),
         1 => Just(Event::Completion),
         4 => Just(Event::Fenced),
     ]
@@ -90,49 +144,53 @@ fn event() -> impl Strategy<Value = Event> {
 #[test]
 fn send_queue_neither_overflows_nor_stalls() {
     let cases = (1..=130u32, 0..=24u32, vec(event(), 0..400));
-    check(cases, |(max_calls, regions_per_call, events)| {
+    check(cases, |(max_calls, mrs_per_call, events)| {
         let limits = Limits {
             max_calls,
-            regions_per_call,
+            mrs_per_call,
         };
-        let mut budget = SendBudget::new(limits);
+        let mut accounting = SqAccounting::new(limits);
         let (mut sends, mut fences) = (VecDeque::new(), VecDeque::new());
         let ending = [vec![Event::Completion; 400], vec![Event::Fenced; 400]].concat();
-        let mut entries = 0;
+        let (mut entries, mut is_waiting) = (0, false);
 
         for event in events.into_iter().chain(ending) {
             match event {
-                Event::Send { regions, urgent } => {
-                    let admissible = budget.has_room() && regions <= regions_per_call;
-                    let admission = budget.admit(regions, urgent);
+                Event::Send { mrs, force_signal } => {
+                    let admissible = accounting.has_room() && mrs <= mrs_per_call;
+                    is_waiting |= accounting.stall_if_full();
+                    let admission = accounting.admit(mrs, force_signal);
                     prop_assert_eq!(admission.is_some(), admissible);
                     if let Some(admission) = admission {
-                        prop_assert!(admission.signalled || !urgent);
-                        sends.push_back((admission.signalled, regions + 1, admission.send));
-                        fences.push_back((regions, admission.fence));
-                        entries += 2 * regions + 1;
+                        prop_assert!(admission.signalled || !force_signal);
+                        sends.push_back((admission.signalled, mrs + 1, admission.send));
+                        fences.push_back((mrs, admission.fence));
+                        entries += 2 * mrs + 1;
                     }
                 }
                 Event::Completion => {
                     let signalled = sends.iter().position(|send| send.0);
-                    for (_, work, charge) in sends.drain(..signalled.map_or(0, |at| at + 1)) {
-                        budget.swept(charge);
+                    for (_, work, wrs) in sends.drain(..signalled.map_or(0, |at| at + 1)) {
+                        accounting.retired(wrs);
                         entries -= work;
                     }
                 }
                 Event::Fenced => {
-                    if let Some((work, charge)) = fences.pop_front() {
-                        budget.fenced(charge);
+                    if let Some((work, wrs)) = fences.pop_front() {
+                        accounting.fenced(wrs);
                         entries -= work;
                     }
                 }
             }
+            let is_woken = accounting.end_stall();
+            prop_assert_eq!(is_woken, is_waiting && accounting.has_room());
+            is_waiting &= !is_woken;
             prop_assert!(entries <= limits.send_depth());
             prop_assert!(sends.len() as u32 <= limits.send_ring());
         }
 
         // No completion is left to come, so nothing may depend on one.
-        prop_assert!(budget.has_room());
+        prop_assert!(accounting.has_room());
         prop_assert!(sends.len() as u32 <= max_calls.div_ceil(8));
         Ok(())
     });
@@ -140,11 +198,11 @@ fn send_queue_neither_overflows_nor_stalls() {
 
 #[test]
 fn small_calls_signal_one_send_in_sixteen() {
-    let mut budget = SendBudget::new(Limits {
+    let mut accounting = SqAccounting::new(Limits {
         max_calls: 128,
-        regions_per_call: 7,
+        mrs_per_call: 7,
     });
-    let signalled = (0..128).filter(|_| budget.admit(0, false).unwrap().signalled);
+    let signalled = (0..128).filter(|_| accounting.admit(0, false).unwrap().signalled);
     assert_eq!(
         signalled.collect::<Vec<_>>(),
         [15, 31, 47, 63, 79, 95, 111, 127]

@@ -4,17 +4,18 @@
 
 #![cfg(test)]
 
-#[expect(dead_code, reason = "some of it is for the search in `orders`")]
+#[expect(dead_code, reason = "some of it is used only by the driver")]
 #[path = "../../../../rust/xprtrdma/proto/mod.rs"]
 mod proto;
 
 mod calls;
 mod encoder;
 mod flow;
+mod identity;
 mod multipath;
 mod negotiation;
 mod planning;
 mod reference;
 mod replies;
+mod simulation;
 mod support;
-mod watching;

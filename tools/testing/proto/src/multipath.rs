@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading an entry's files, and spreading transports over its paths.
+//! Reading an entry's files.
 
 use crate::{
-    proto::{
-        balance::{rest, to_connect, to_move_to, Condition, Standing},
-        path_list::{parse, parse_server, parse_tos, Mistake, Pair},
-    },
+    proto::path_list::{parse, parse_resend, parse_server, parse_tos, Mistake, Pair, Resend},
     support::check,
 };
 use proptest::{collection::vec, prelude::*};
@@ -68,55 +65,15 @@ fn single_values() {
         Ok(Some(Ipv6Addr::LOCALHOST.into()))
     );
     assert_eq!(parse_tos(b"\n0x60 \r\n"), Ok(Some(96)));
+    assert_eq!(
+        parse_resend(b" Same-Source\r\n"),
+        Ok(Some(Resend::SameSource))
+    );
+    assert_eq!(parse_resend(b"any"), Ok(Some(Resend::Any)));
+    assert!(parse_resend(b"same").is_err());
     for bad in ["256", "-1", "9 6", "96\n96"] {
         assert!(parse_tos(bad.as_bytes()).is_err(), "{bad}");
     }
-}
-
-#[test]
-fn a_flapping_path_rests_ever_longer() {
-    let rests = std::iter::successors(Some(0), |&last| Some(rest(last, 5_000)));
-    let rests: Vec<_> = rests.skip(1).take(6).collect();
-    assert_eq!(rests, [2_000, 4_000, 8_000, 16_000, 30_000, 30_000]);
-    assert_eq!(rest(30_000, 60_000), 2_000);
-}
-
-/// How the transport in `seats[me]` sees the paths.
-fn standings<'a>(
-    paths: &'a [Condition],
-    seats: &'a [usize],
-    me: usize,
-) -> impl Iterator<Item = (usize, Standing)> + 'a {
-    paths.iter().enumerate().map(move |(at, &condition)| {
-        let is_current = seats.get(me) == Some(&at);
-        let all = seats.iter().filter(|&&seat| seat == at).count() as u32;
-        let others = all - u32::from(is_current);
-        let standing = Standing {
-            condition,
-            others,
-            is_current,
-        };
-        (at, standing)
-    })
-}
-
-/// Whether all `seats` are on `usable` paths, and no two of those differ by more than one.
-fn is_even(paths: &[Condition], seats: &[usize], usable: impl Fn(Condition) -> bool) -> bool {
-    let loads = (0..paths.len())
-        .filter(|&at| usable(paths[at]))
-        .map(|at| seats.iter().filter(|&&seat| seat == at).count());
-    let loads: Vec<_> = loads.collect();
-    loads.iter().sum::<usize>() == seats.len()
-        && loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1
-}
-
-fn conditions() -> impl Strategy<Value = Vec<Condition>> {
-    let condition = prop_oneof![
-        Just(Condition::Up),
-        Just(Condition::Untested),
-        (0..9u64).prop_map(Condition::Down),
-    ];
-    vec(condition, 1..6)
 }
 
 #[test]
@@ -138,45 +95,4 @@ fn untidy_text_reads_like_clean() {
         assert_eq!(parse(text.as_bytes()).unwrap().collect::<Vec<_>>(), pairs);
         Ok(())
     });
-}
-
-#[test]
-fn new_transports_spread_evenly() {
-    check((conditions(), 1..17usize), |(paths, count)| {
-        let mut seats = Vec::new();
-        for me in 0..count {
-            seats.push(to_connect(standings(&paths, &seats, me)).unwrap());
-        }
-        let age = |condition: &Condition| match *condition {
-            Condition::Down(age) => Some(age),
-            _ => None,
-        };
-        match paths.iter().all(|path| age(path).is_some()) {
-            true => assert_eq!(age(&paths[seats[0]]), paths.iter().filter_map(age).max()),
-            false => assert!(is_even(&paths, &seats, |path| age(&path).is_none())),
-        }
-        Ok(())
-    });
-}
-
-#[test]
-fn moves_end_in_balance() {
-    check(
-        (conditions(), vec(0..7usize, 1..17)),
-        |(paths, mut seats)| {
-            let mut moves = 0;
-            while let Some((me, to)) = (0..seats.len())
-                .find_map(|me| Some((me, to_move_to(standings(&paths, &seats, me))?)))
-            {
-                seats[me] = to;
-                moves += 1;
-                assert!(moves <= 2 * seats.len());
-            }
-            match paths.contains(&Condition::Up) {
-                true => assert!(is_even(&paths, &seats, |path| path == Condition::Up)),
-                false => assert_eq!(moves, 0),
-            }
-            Ok(())
-        },
-    );
 }

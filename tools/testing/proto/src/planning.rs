@@ -4,7 +4,7 @@
 
 use crate::{
     proto::{
-        plan::{self, max_payload, CallMode, Registration, ReplyMode, Shape, Thresholds},
+        plan::{self, max_payload, CallMode, MemregMode, ReplyMode, Thresholds, XdrLengths},
         wire::xdr_pad,
     },
     support::*,
@@ -12,30 +12,30 @@ use crate::{
 use proptest::prelude::*;
 
 /// A threshold, and a message of which the whole or the head is close to it.
-fn near_threshold() -> impl Strategy<Value = (usize, Shape)> {
+fn near_threshold() -> impl Strategy<Value = (usize, XdrLengths)> {
     let sizes = (threshold(), 0..200usize, 0..8usize, 1..4usize);
     let cases = (sizes, any::<bool>(), any::<bool>());
     cases.prop_map(
-        |((threshold, below, trailer, segments), large_head, direct)| {
+        |((threshold, below, trailer, segments), large_head, ddp_eligible)| {
             let (head, payload) = match large_head {
                 true => (threshold - below, 5001),
                 false => (100, threshold - below - 100),
             };
-            let shape = Shape {
+            let lengths = XdrLengths {
                 head,
                 payload,
                 tail: xdr_pad(payload) + 4 * trailer,
-                direct,
+                ddp_eligible,
                 payload_segments: segments,
             };
-            (threshold, shape)
+            (threshold, lengths)
         },
     )
 }
 
-fn whole_and_reduced(shape: &Shape) -> (usize, usize) {
-    let whole = shape.head + shape.payload + shape.tail;
-    (whole, whole - shape.payload.next_multiple_of(4))
+fn whole_and_reduced(lengths: &XdrLengths) -> (usize, usize) {
+    let whole = lengths.head + lengths.payload + lengths.tail;
+    (whole, whole - lengths.payload.next_multiple_of(4))
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn call_takes_the_cheapest_way_that_fits() {
             let (whole, reduced) = whole_and_reduced(&call);
             let expected = if fits(0, whole) {
                 CallMode::Inline
-            } else if call.direct && fits(call.payload_segments, reduced) {
+            } else if call.ddp_eligible && fits(call.payload_segments, reduced) {
                 CallMode::ReadChunk {
                     position: call.head,
                 }
@@ -70,7 +70,7 @@ fn reply_takes_the_cheapest_way_that_fits() {
         let (whole, reduced) = whole_and_reduced(&room);
         let expected = if fits(ReplyMode::Inline, whole) {
             ReplyMode::Inline
-        } else if room.direct && fits(ReplyMode::WriteChunk, reduced) {
+        } else if room.ddp_eligible && fits(ReplyMode::WriteChunk, reduced) {
             ReplyMode::WriteChunk
         } else {
             ReplyMode::ReplyChunk
@@ -82,19 +82,32 @@ fn reply_takes_the_cheapest_way_that_fits() {
 
 #[test]
 fn largest_payload_can_be_described_in_both_directions() {
-    let frwr = (1..=512usize).prop_map(|region_pages| Registration::Frwr { region_pages });
-    let mode = prop_oneof![Just(Registration::Physical), frwr];
+    let frwr = (1..=512usize, any::<bool>()).prop_map(|(mr_pages, splits_partial_pages)| {
+        MemregMode::Frwr {
+            mr_pages,
+            splits_partial_pages,
+        }
+    });
+    let mode = prop_oneof![Just(MemregMode::Physical), frwr];
     let page_size = prop_oneof![Just(4096usize), Just(65536)];
     let cases = (mode, threshold(), threshold(), page_size);
     check(cases, |(mode, send, recv, page_size)| {
         let payload = max_payload(mode, Thresholds { send, recv }, page_size);
         prop_assert!((65536..=1 << 20).contains(&payload));
 
-        let per_segment = match mode {
-            Registration::Frwr { region_pages } => region_pages,
-            Registration::Physical => 1,
+        let (per_segment, splits) = match mode {
+            MemregMode::Frwr {
+                mr_pages,
+                splits_partial_pages,
+            } => (mr_pages, splits_partial_pages),
+            MemregMode::Physical => (1, false),
         };
-        let segments = (payload / page_size + 1).div_ceil(per_segment) + 2;
+        let pages = payload / page_size + 1;
+        let segments = match splits {
+            // Two partial pages each of the payload, the head and the tail.
+            true => (pages - 2).div_ceil(per_segment) + 6,
+            false => pages.div_ceil(per_segment) + 2,
+        };
         prop_assert!(rfc_header_len(segments, ReplyMode::ReplyChunk, 3) <= send);
         prop_assert!(rfc_header_len(3, ReplyMode::ReplyChunk, segments) <= send);
         prop_assert!(rfc_header_len(0, ReplyMode::ReplyChunk, segments) <= recv);

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The decoder: honest replies pass, and each way of bending one is refused for its own reason.
+//! The decoder: replies that say where their bytes are pass, and each other one is refused for its
+//! own reason.
+
+mod layouts;
 
 use crate::{
     proto::{
-        call::Offer,
+        call::{encode_chunk_error, Offer, CHUNK_ERROR_LEN},
         plan::ReplyMode,
         reply::{check_rpc_prefix, parse, Body, Checked, Fault, Message, Refusal},
         wire::{Rkey, Segment, Xid},
@@ -16,7 +19,6 @@ use proptest::{collection::vec, prelude::*, sample::Index};
 
 const XID: u32 = 0x1234_5678;
 const GRANT: u32 = 32;
-const HEAD_ROOM: usize = 128;
 const RPC_REPLY: [u32; 6] = [XID, 1, 0, 0, 0, 0];
 
 fn reply(procedure: u32, mode: ReplyMode, returned: &[Segment], rpc: &[u32]) -> Vec<u8> {
@@ -37,7 +39,7 @@ fn decode(bytes: &[u8], mode: ReplyMode, segments: &[Segment]) -> Result<Body, F
         panic!("taken for a callback");
     };
     assert_eq!(reply.xid, Xid(XID));
-    let Checked { grant, body } = reply.check(Offer { mode, segments }, HEAD_ROOM)?;
+    let Checked { grant, body } = reply.check(Offer { mode, segments })?;
     assert_eq!(grant, GRANT);
     Ok(body)
 }
@@ -110,7 +112,8 @@ fn bent_segment_is_refused() {
         for offset in [0, 32].map(|shift| good.offset ^ (u64::from(change) << shift)) {
             prop_assert_eq!(with(Segment { offset, ..good }), Err(Fault::SegmentMoved));
         }
-        for length in [good.length + 1, good.length.saturating_add(change)] {
+        // Up to 3 bytes more could be padding.
+        for length in [good.length + 4, (good.length + 3).saturating_add(change)] {
             prop_assert_eq!(with(Segment { length, ..good }), Err(Fault::SegmentTooLong));
         }
         if which + 1 < offered.len() {
@@ -122,12 +125,114 @@ fn bent_segment_is_refused() {
 }
 
 #[test]
-fn other_segment_count_is_refused() {
+fn division_into_segments_does_not_matter() {
+    let cases = (chunk_offer(), any::<[Index; 3]>(), segments());
+    check(
+        cases,
+        |((mode, offered), [amount, split, blank], others)| {
+            let written = 8 + amount.index(capacity(&offered) - 7);
+            let honest = filled(&offered, written);
+            let expected = decode(&usual_reply(mode, &honest), mode, &offered);
+            prop_assert!(expected.is_ok());
+            let with = |returned: &[Segment]| decode(&usual_reply(mode, returned), mode, &offered);
+
+            let mut returned: Vec<_> = honest.into_iter().filter(|s| s.length != 0).collect();
+            prop_assert_eq!(with(&returned), expected);
+
+            let which = split.index(returned.len());
+            let (whole, half) = (returned[which], returned[which].length / 2);
+            returned[which].length = half;
+            let (length, offset) = (whole.length - half, whole.offset.wrapping_add(half.into()));
+            returned.insert(
+                which + 1,
+                Segment {
+                    length,
+                    offset,
+                    ..whole
+                },
+            );
+            prop_assert_eq!(with(&returned), expected);
+
+            returned.insert(
+                blank.index(returned.len() + 1),
+                Segment {
+                    length: 0,
+                    ..others[0]
+                },
+            );
+            prop_assert_eq!(with(&returned), expected);
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn segments_that_skip_or_repeat_bytes_are_refused() {
     check(chunk_offer(), |(mode, offered)| {
-        for returned in [&offered[1..], &[&offered[..], &offered[..1]].concat()] {
-            let outcome = decode(&usual_reply(mode, returned), mode, &offered);
-            prop_assert_eq!(outcome, Err(Fault::SegmentCount));
+        let with = |returned: &[Segment]| decode(&usual_reply(mode, returned), mode, &offered);
+        let repeated = [&offered[..], &offered[..1]].concat();
+        prop_assert_eq!(with(&repeated), Err(Fault::SegmentMoved));
+        if offered.len() > 1 {
+            prop_assert_eq!(with(&offered[1..]), Err(Fault::SegmentGap));
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn empty_chunk_passes_whether_offered_or_not() {
+    check(
+        (offer(), chunk_offer()),
+        |((mode, offered), (used, returned))| {
+            let expected = Ok(Body::Inline { len: 24, placed: 0 });
+            for empty in [vec![], filled(&returned, 0)] {
+                let bytes = reply(0, used, &empty, &RPC_REPLY);
+                prop_assert_eq!(decode(&bytes, mode, &offered), expected);
+            }
+            Ok(())
+        },
+    );
+}
+
+#[test]
+fn only_a_write_chunk_may_count_padding_that_it_has_no_room_for() {
+    use ReplyMode::*;
+    let segment = |handle, length| Segment {
+        handle: Rkey(handle),
+        length,
+        offset: 0,
+    };
+    let offered = [segment(1, 4097), segment(2, 3)];
+    for (lengths, placed) in [
+        ([4100, 0], Ok(4097)),
+        ([601, 3], Ok(601)),
+        ([4101, 0], Err(Fault::SegmentTooLong)),
+        ([4100, 3], Err(Fault::SegmentTooLong)),
+        ([602, 3], Err(Fault::SegmentGap)),
+        ([600, 1], Err(Fault::SegmentGap)),
+    ] {
+        let returned = [segment(1, lengths[0]), segment(2, lengths[1])];
+        let with = |mode| decode(&usual_reply(mode, &returned), mode, &offered);
+        assert_eq!(
+            with(WriteChunk),
+            placed.map(|placed| Body::Inline { len: 24, placed })
+        );
+        assert!(with(ReplyChunk).is_err());
+    }
+}
+
+#[test]
+fn any_word_but_zero_says_that_a_chunk_follows() {
+    check((chunk_offer(), 2..=u32::MAX), |((mode, offered), word)| {
+        let mut bytes = usual_reply(mode, &offered);
+        let expected = decode(&bytes, mode, &offered);
+        let at = if mode == ReplyMode::WriteChunk {
+            20
+        } else {
+            24
+        };
+        bytes[at..at + 4].copy_from_slice(&word.to_be_bytes());
+        prop_assert_eq!(decode(&bytes, mode, &offered), expected);
         Ok(())
     });
 }
@@ -151,9 +256,13 @@ fn truncated_header_is_refused_at_every_length() {
     check(offer(), |(mode, offered)| {
         let bytes = usual_reply(mode, &offered);
         // A reply needs no more of its RPC message than the XID and the direction.
-        let optional = if mode == ReplyMode::ReplyChunk { 0 } else { 16 };
-        for len in 0..bytes.len() - optional {
-            prop_assert_eq!(decode(&bytes[..len], mode, &offered), Err(Fault::Truncated));
+        let header = rfc_header_len(0, mode, offered.len());
+        for len in 0..bytes.len().min(header + 8) {
+            let fault = match len < header {
+                true => Fault::Truncated,
+                false => Fault::MessageTruncated,
+            };
+            prop_assert_eq!(decode(&bytes[..len], mode, &offered), Err(fault));
         }
         Ok(())
     });
@@ -171,7 +280,6 @@ fn each_other_fault_has_its_reason() {
     let after_prefix = |procedure, rest: &[&[u32]]| {
         xdr(&[&[XID, 1, GRANT, procedure], &rest.concat()[..]].concat())
     };
-    let long_head = [&RPC_REPLY[..], &[0; HEAD_ROOM / 4 - 5]].concat();
 
     for (bytes, mode, expected) in [
         (xdr(&[XID, 2, GRANT, 0, 0, 0, 0]), Inline, Fault::Version),
@@ -179,7 +287,6 @@ fn each_other_fault_has_its_reason() {
         (after_prefix(4, &[&[3]]), Inline, Fault::Procedure),
         (after_prefix(4, &[&[1, 1]]), Inline, Fault::Truncated),
         (after_prefix(0, &[&[1]]), Inline, Fault::ReadList),
-        (after_prefix(0, &[&[0, 2]]), Inline, Fault::Discriminator),
         (
             after_prefix(0, &[&[0], &chunk, &chunk]),
             WriteChunk,
@@ -191,14 +298,9 @@ fn each_other_fault_has_its_reason() {
             Fault::XidMismatch,
         ),
         (
-            reply(0, WriteChunk, &one, &[XID, 0]),
+            reply(0, WriteChunk, &one, &[XID, 0, 0]),
             WriteChunk,
             Fault::NotAReply,
-        ),
-        (
-            reply(0, WriteChunk, &one, &long_head),
-            WriteChunk,
-            Fault::PayloadOverwritten,
         ),
         (
             reply(0, ReplyChunk, &one, &RPC_REPLY),
@@ -213,7 +315,7 @@ fn each_other_fault_has_its_reason() {
         (
             reply(1, ReplyChunk, &filled(&one, 4), &[]),
             ReplyChunk,
-            Fault::Truncated,
+            Fault::MessageTruncated,
         ),
     ] {
         assert_eq!(
@@ -224,8 +326,6 @@ fn each_other_fault_has_its_reason() {
         );
     }
 
-    let fitting = reply(0, WriteChunk, &one, &long_head[..HEAD_ROOM / 4]);
-    assert!(decode(&fitting, WriteChunk, &one).is_ok());
     assert_eq!(
         check_rpc_prefix(&xdr(&[1, 1]), Xid(2)),
         Err(Fault::XidMismatch)
@@ -254,10 +354,55 @@ fn only_a_whole_call_is_a_callback() {
 
     for len in 0..bytes.len() {
         let outcome = decode(&bytes[..len], ReplyMode::Inline, &[]);
-        assert_eq!(outcome, Err(Fault::Truncated));
+        assert!(matches!(
+            outcome,
+            Err(Fault::Truncated | Fault::MessageTruncated)
+        ));
     }
     let other_xid = reply(0, ReplyMode::Inline, &[], &[XID + 1, 0, 2, 0, 1, 1]);
     assert_eq!(parse(&other_xid).err(), Some(Fault::XidMismatch));
+}
+
+#[test]
+fn call_with_chunks_is_never_a_reply() {
+    let rpc_call = [XID, 0, 2, 0x4000_0000, 1, 1];
+    check(chunk_offer(), |(mode, segments)| {
+        let read = |procedure, position, rpc: &[u32]| {
+            let (start, segment) = ([XID, 1, GRANT, procedure, 1, position], &segments[0]);
+            xdr(&[&start[..], &segment_words(segment), &[0, 0, 0], rpc].concat())
+        };
+        for bytes in [
+            reply(0, mode, &segments, &rpc_call),
+            reply(0, mode, &[], &rpc_call),
+            read(0, 24, &rpc_call),
+            read(0, 0, &[]),
+            read(1, 0, &[]),
+        ] {
+            prop_assert!(matches!(
+                parse(&bytes),
+                Ok(Message::ChunkedCallback(Xid(XID)))
+            ));
+            assert_decoder_agrees(
+                &bytes,
+                Offer {
+                    mode,
+                    segments: &segments,
+                },
+            );
+        }
+        prop_assert_eq!(
+            decode(&read(0, 0, &RPC_REPLY), mode, &segments),
+            Err(Fault::ReadList)
+        );
+        Ok(())
+    });
+
+    let mut bytes = [0xff; CHUNK_ERROR_LEN];
+    assert_eq!(
+        encode_chunk_error(Xid(XID), 16, &mut bytes),
+        Some(&mut [][..])
+    );
+    assert_eq!(bytes[..], xdr(&[XID, 1, 16, 4, 2]));
 }
 
 #[test]
@@ -277,17 +422,14 @@ fn no_damage_reaches_past_the_offer() {
         bytes.extend(extra);
 
         let (room, segments) = (capacity(&segments), &segments[..]);
-        assert_decoder_agrees(&bytes, Offer { mode, segments }, HEAD_ROOM);
+        assert_decoder_agrees(&bytes, Offer { mode, segments });
         let Ok(Message::Reply(reply)) = parse(&bytes) else {
             return Ok(());
         };
-        match reply
-            .check(Offer { mode, segments }, HEAD_ROOM)
-            .map(|c| c.body)
-        {
+        match reply.check(Offer { mode, segments }).map(|c| c.body) {
             Ok(Body::Inline { len, placed }) => {
                 prop_assert!((8..=bytes.len() - 28).contains(&len));
-                let fits = mode == ReplyMode::WriteChunk && placed <= room && len <= HEAD_ROOM;
+                let fits = mode == ReplyMode::WriteChunk && placed <= room;
                 prop_assert!(placed == 0 || fits);
             }
             Ok(Body::Long { len }) => {

@@ -13,6 +13,12 @@ use proptest::{
     test_runner::{Config, RngAlgorithm, TestCaseResult, TestRng, TestRunner},
 };
 
+pub fn seed() -> u64 {
+    std::env::var("PROTO_SEED")
+        .map_or(Ok(0), |text| text.parse())
+        .expect("PROTO_SEED must be a number")
+}
+
 /// Tests `property` on 2,048 cases, which depend only on the number in `PROTO_SEED`.
 pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResult) {
     let config = Config {
@@ -20,9 +26,7 @@ pub fn check<S: Strategy>(cases: S, property: impl Fn(S::Value) -> TestCaseResul
         failure_persistence: None,
         ..Config::default()
     };
-    let seed: u64 = std::env::var("PROTO_SEED")
-        .map_or(Ok(0), |text| text.parse())
-        .expect("PROTO_SEED must be a number");
+    let seed = seed();
     let random = TestRng::from_seed(RngAlgorithm::ChaCha, &seed.to_le_bytes().repeat(4));
     if let Err(failure) = TestRunner::new_with_rng(config, random).run(&cases, property) {
         panic!("with PROTO_SEED={seed}: {failure}");

@@ -3,4 +3,5 @@
 //! Second readings of the RFCs, to which the property tests and the fuzz targets hold the module.
 
 pub mod header;
+pub mod layout;
 pub mod private_data;

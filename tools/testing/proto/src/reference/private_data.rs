@@ -3,7 +3,7 @@
 //! What RFC 8797 makes of any private data.
 
 use crate::proto::{
-    plan::{max_payload, Registration, Thresholds},
+    plan::{max_payload, MemregMode, Thresholds},
     private_data::{advertised, is_malformed, negotiate},
 };
 
@@ -24,5 +24,5 @@ pub fn assert_negotiation_agrees(ours: Thresholds, theirs: &[u8]) {
     assert_eq!(is_malformed(theirs), message.is_none() && !is_padding);
 
     // No server can talk the client into a connection that carries nothing.
-    assert!(max_payload(Registration::Physical, agreed, 4096) >= 65536);
+    assert!(max_payload(MemregMode::Physical, agreed, 4096) >= 65536);
 }

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How long a task sleeps once SUNRPC takes its call for sent.
+
+use super::{slot::Slot, xprt::jiffies};
+use crate::bindings::{self, rpc_task};
+use kernel::{prelude::*, sync::atomic::Relaxed, time::msecs_to_jiffies};
+
+/// Puts `task` to sleep until its reply comes or is late, or its call has been held long enough.
+///
+/// # Safety
+///
+/// The caller must be the `wait_for_reply_request` operation for `task`, whose request is `slot`.
+pub(super) unsafe fn for_reply(task: *mut rpc_task, slot: &Slot) {
+    let (rqst, now) = (slot.as_raw(), jiffies());
+    if let hold @ 1.. = slot.hold.load(Relaxed) {
+        let end = now.wrapping_add(msecs_to_jiffies(hold));
+        // SAFETY: A request in use points to its transport.
+        let pending = unsafe { &raw mut (*(*rqst).rq_xprt).pending };
+        // SAFETY: The task is running, and the queue is that of its transport.
+        return unsafe { bindings::rpc_sleep_on_timeout(pending, task, Some(end_hold), end) };
+    }
+
+    // SAFETY: The task is the running one, and only it uses its request's time-outs.
+    let (timeout, major) = unsafe { (&mut (*rqst).rq_timeout, &mut (*rqst).rq_majortimeo) };
+    // SAFETY: The request is off the transmit queue, so nobody else changes these fields either.
+    let (flags, transmissions) = unsafe { ((*task).tk_flags, (*rqst).rq_ntrans) };
+    let soft = bindings::RPC_TASK_SOFT | bindings::RPC_TASK_TIMEOUT | bindings::RPC_TASK_SOFTCONN;
+    let is_soft = u32::from(flags) & soft != 0;
+    let shortest = match slot.shortest_wait.load(Relaxed) {
+        wait @ 1.. if !is_soft => msecs_to_jiffies(wait),
+        _ => 0,
+    };
+    *timeout = shortest.max(*timeout);
+
+    // `xprt_request_timeout()` never goes past `rq_majortimeo`, which stays behind while a task waits
+    // for the send lock. Such a call would time out as it is sent, and end each new connection.
+    let least = shortest.max(bindings::HZ).min(*timeout);
+    if (major.wrapping_sub(now) as c_long) < least as c_long {
+        if !is_soft {
+            *major = now.wrapping_add(*timeout);
+        } else if transmissions <= 1 {
+            *major = now.wrapping_add(least);
+        }
+    }
+    // SAFETY: This is the default for the operation.
+    unsafe { bindings::xprt_wait_for_reply_request_def(task) };
+}
+
+/// # Safety
+///
+/// `task` must be running, and have a request that is not on the transmit queue.
+unsafe extern "C" fn end_hold(task: *mut rpc_task) {
+    // `rpc_task_need_encode()` queues an NFSv4 call again only if it is from another connection.
+    // SAFETY: The request is valid. Off the transmit queue, only its task uses the field.
+    let cookie = unsafe { &mut (*(*task).tk_rqstp).rq_connect_cookie };
+    *cookie = cookie.wrapping_sub(1);
+}

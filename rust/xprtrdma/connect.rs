@@ -1,0 +1,233 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carries out one [`Round`] of attempts to connect.
+
+use crate::{
+    attempt::{Attempt, Signal},
+    cause::{connect_error, Cause},
+    connection::ConnectionState,
+    establish::{self, ConnectRequest},
+    health::Health,
+    multipath::path::Path,
+    proto::{
+        path_list::{Pair, MAX_PATHS},
+        recovery::{
+            path::Path as _,
+            round::{AttemptId, Attempts, Failure, Round, Step},
+            Established, Millis,
+        },
+    },
+    xprt::RdmaTransport,
+};
+use core::net::SocketAddr;
+use kernel::{prelude::*, sync::Arc};
+use kernel_ext::{
+    compat::ENOTCONN,
+    ib::{ConnectError, ConnectedId, Endpoint, Poll},
+    sunrpc::SendLocked,
+};
+
+/// How often a round checks that it is still wanted.
+const CHECK_PERIOD: Millis = 1_000;
+
+struct Pending {
+    id: AttemptId,
+    attempt: Attempt,
+    health: Arc<Health<RdmaTransport>>,
+    /// What was asked of the server, once that has happened.
+    request: Option<ConnectRequest>,
+}
+
+struct Connector<'a> {
+    xprt: &'a SendLocked<'a, RdmaTransport>,
+    server: SocketAddr,
+    tos: Option<u8>,
+    packet_retries: u8,
+    /// The entry's paths when the round began.
+    listed: KVec<Arc<Path>>,
+    round: Round,
+    paths: KVec<Attempts<Arc<Path>>>,
+    pending: KVec<KBox<Option<Pending>>>,
+    signal: Arc<Signal>,
+}
+
+/// Connects to the transport's server, or returns the error for its tasks.
+pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint<ConnectionState>> {
+    let connector = xprt.server().map_err(ConnectError::Address);
+    let mut connector = connector
+        .and_then(|server| Ok(Connector::new(xprt, server)?))
+        .map_err(|error| fail_at_once(xprt, error.into()))?;
+    let endpoint = connector.run();
+    connector.abandon(|_| true);
+    if let Some(endpoint) = endpoint {
+        return Ok(endpoint);
+    }
+
+    let failure = xprt.supervisor.update(xprt, |guarded, _, now| {
+        guarded.machine.round_failed(&connector.paths, now)
+    });
+    let (failure, cause) = failure.ok_or(ENOTCONN)?;
+    xprt.reporter.connect_failed(cause);
+    Err(connect_error(failure, cause))
+}
+
+/// Fails a connect for which no round could be started.
+pub(crate) fn fail_at_once(xprt: &SendLocked<'_, RdmaTransport>, cause: Cause) -> Error {
+    let supervisor = &xprt.supervisor;
+    supervisor.update(xprt, |guarded, _, now| {
+        guarded.machine.round_failed(&[], now)
+    });
+    xprt.reporter.connect_failed(cause);
+    connect_error(cause.failure(), cause)
+}
+
+impl<'a> Connector<'a> {
+    fn new(xprt: &'a SendLocked<'a, RdmaTransport>, server: SocketAddr) -> Result<Self> {
+        xprt.reporter.connecting(server);
+        let supervisor = &xprt.supervisor;
+        let count = supervisor.update_for(xprt, server, |_, entry, _| entry.paths.len());
+        // A list that has grown meanwhile is cut short, and then `is_wanted` ends the round.
+        let mut listed = KVec::with_capacity(count, GFP_KERNEL)?;
+        let mut paths = KVec::with_capacity(count.min(MAX_PATHS) + 2, GFP_KERNEL)?;
+        let signal = Signal::new()?;
+
+        Ok(supervisor.update_for(xprt, server, |guarded, entry, now| {
+            for path in entry.paths {
+                let _ = listed.push_within_capacity(path.clone());
+            }
+            let add = |attempts| _ = paths.push_within_capacity(attempts);
+            let round = guarded.machine.start_round(server, entry, now, add);
+            Self {
+                xprt,
+                server,
+                tos: entry.tos,
+                packet_retries: entry.packet_retries(),
+                listed,
+                round,
+                paths,
+                pending: KVec::new(),
+                signal,
+            }
+        }))
+    }
+
+    fn run(&mut self) -> Option<Endpoint<ConnectionState>> {
+        loop {
+            for index in 0..self.pending.len() {
+                if let Some(endpoint) = self.poll(index) {
+                    return Some(endpoint);
+                }
+            }
+            self.pending.retain(|pending| pending.is_some());
+
+            let now = self.xprt.supervisor.now();
+            match self.round.step(&mut self.paths, now) {
+                Step::Start(id) => _ = self.start(id).map_err(|cause| self.failed(id, cause)),
+                Step::Wait(until) if self.is_wanted() => {
+                    self.signal.wait((until - now).min(CHECK_PERIOD));
+                }
+                Step::Wait(_) | Step::Fail => return None,
+            }
+        }
+    }
+
+    /// Whether a task is still waiting, and the paths are still those of the entry.
+    fn is_wanted(&self) -> bool {
+        let is_current = self.xprt.supervisor.update(self.xprt, |_, entry, _| {
+            let mut pairs = entry.paths.iter().zip(&self.listed);
+            entry.paths.len() == self.listed.len() && pairs.all(|(a, b)| a.is(b))
+        });
+        is_current && self.xprt.has_tasks()
+    }
+
+    fn start(&mut self, id: AttemptId) -> Result<(), Cause> {
+        let xprt = self.xprt;
+        self.abandon(|other| other == id);
+        if id.place != 0 {
+            xprt.reporter
+                .connect_failed(ConnectError::Unreachable.into());
+        }
+
+        let path = &self.paths.get(id.path).ok_or(EINVAL)?.path;
+        let health = Health::new(xprt.handle(), self.signal.clone())?;
+        let pending = Pending {
+            id,
+            attempt: Attempt::start(xprt.net(), path, self.server, self.tos, health.clone())?,
+            health,
+            request: None,
+        };
+        let pending = KBox::new(Some(pending), GFP_KERNEL).map_err(Error::from)?;
+        Ok(self
+            .pending
+            .push(pending, GFP_KERNEL)
+            .map_err(Error::from)?)
+    }
+
+    fn abandon(&mut self, is_chosen: impl Fn(AttemptId) -> bool) {
+        for place in &mut self.pending {
+            if let Some(pending) = place.take_if(|pending| is_chosen(pending.id)) {
+                pending.attempt.abandon(&self.xprt.abandoned);
+            }
+        }
+    }
+
+    fn failed(&mut self, id: AttemptId, cause: Cause) {
+        let (failure, now): (Failure, _) = (cause.failure(), self.xprt.supervisor.now());
+        self.round
+            .failed(&mut self.paths, id, (failure, cause), now);
+    }
+
+    fn poll(&mut self, index: usize) -> Option<Endpoint<ConnectionState>> {
+        let place = self.pending.get_mut(index)?;
+        let mut pending = place.take()?;
+        let (xprt, retries) = (self.xprt, self.packet_retries);
+        let polled = pending.attempt.poll(|route| {
+            let request = pending
+                .request
+                .insert(ConnectRequest::new(xprt, route.device())?);
+            request.send(xprt, route, retries)
+        });
+
+        let result = match polled {
+            Ok(Poll::Pending(attempt)) => {
+                **place = Some(Pending { attempt, ..pending });
+                return None;
+            }
+            Ok(Poll::Done(connected)) => {
+                self.adopt(pending.id, connected, pending.request?, &pending.health)
+            }
+            Err(cause) => Err(cause),
+        };
+        result
+            .map_err(|cause| self.failed(pending.id, pending.health.end(cause)))
+            .ok()
+    }
+
+    /// Makes `connected` the transport's connection.
+    fn adopt(
+        &self,
+        id: AttemptId,
+        connected: ConnectedId,
+        request: ConnectRequest,
+        health: &Arc<Health<RdmaTransport>>,
+    ) -> Result<Endpoint<ConnectionState>, Cause> {
+        let (xprt, path) = (self.xprt, &self.paths.get(id.path).ok_or(EINVAL)?.path);
+        let routed = Pair {
+            local: connected.pd().source()?.ip().to_canonical(),
+            remote: self.server.ip().to_canonical(),
+        };
+        let established = Established {
+            pair: if path.is_routed() { routed } else { path.pair },
+            tos: self.tos,
+            packet_retries: self.packet_retries,
+            ack_timeout: connected.ack_timeout(),
+        };
+
+        let endpoint = establish::open(xprt, connected, request, path, established, health)?;
+        health.adopt()?;
+        xprt.supervisor.update(xprt, |guarded, entry, now| {
+            (guarded.machine).connected(&self.paths, id, established, entry, now);
+        });
+        Ok(endpoint)
+    }
+}

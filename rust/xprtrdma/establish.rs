@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a connection is asked for with, and putting one to use that the server has accepted.
+
+use crate::{
+    cause::Cause,
+    connection::{preallocate, ConnParams, ConnectionState},
+    health::Health,
+    multipath::path::Path,
+    proto::{
+        limits::{DeviceLimits, Limits},
+        plan::{max_payload, MemregMode, Thresholds, MAX_PAYLOAD},
+        private_data,
+        recovery::Established,
+    },
+    settings, trace,
+    verbs::CHUNK_PAGES,
+    xprt::RdmaTransport,
+};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel_ext::{
+    ib::{ConnectConfig, ConnectedId, ConnectingId, Device, Endpoint, ResolvedId},
+    sunrpc::SendLocked,
+};
+
+/// What a connection is asked for with.
+#[derive(Clone, Copy)]
+pub(crate) struct ConnectRequest {
+    memreg: MemregMode,
+    limits: Limits,
+    offered: Thresholds,
+}
+
+impl ConnectRequest {
+    pub(crate) fn new(xprt: &RdmaTransport, device: &Device) -> Result<Self, Cause> {
+        let (memreg, limits) = fit_to_device(xprt, device)?;
+        Ok(Self {
+            memreg,
+            limits,
+            offered: settings::thresholds(),
+        })
+    }
+
+    pub(crate) fn send(
+        &self,
+        xprt: &RdmaTransport,
+        route: ResolvedId,
+        retries: u8,
+    ) -> Result<ConnectingId, Cause> {
+        // Invalidating the one key of physical addressing would end every call.
+        let remote_invalidation = !xprt.physical && route.device().checks_invalidations();
+        Ok(route.connect(&ConnectConfig {
+            send_depth: self.limits.send_depth(),
+            recv_depth: self.limits.recv_depth(),
+            cq_workqueue: &xprt.cq_workqueue,
+            retries,
+            private_data: &private_data::encode(self.offered, remote_invalidation),
+            #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
+            expose_all_memory: xprt.physical,
+        })?)
+    }
+}
+
+fn fit_to_device(
+    transport: &RdmaTransport,
+    device: &Device,
+) -> Result<(MemregMode, Limits), Cause> {
+    let mr_pages = device
+        .max_mr_pages()
+        .min(settings::mr_pages())
+        .min(CHUNK_PAGES);
+    let (memreg, mrs_per_call) = match (transport.physical, mr_pages as usize) {
+        (true, _) => (MemregMode::Physical, 0),
+        (false, 0) => return Err(Cause::NoFastRegistration),
+        _ if !device.invalidates_locally() => return Err(Cause::NoLocalInvalidation),
+        _ if device.mr_page_size().is_none() => return Err(Cause::PagesTooLarge),
+        (false, mr_pages) => {
+            let frwr = MemregMode::Frwr {
+                mr_pages,
+                splits_partial_pages: device.may_bounce() && !device.registers_gaps(),
+            };
+            (frwr, frwr.segments_per_call(MAX_PAYLOAD, PAGE_SIZE) as u32)
+        }
+    };
+    let device = DeviceLimits {
+        work_requests: device.max_work_requests(),
+        completions: device.max_completions(),
+    };
+    let limits = Limits::fit(transport.max_reqs, mrs_per_call, device);
+    Ok((memreg, limits.ok_or(Cause::QueuesTooSmall)?))
+}
+
+/// Puts `connected` to use, which the server has accepted for `request`.
+pub(crate) fn open(
+    xprt: &SendLocked<'_, RdmaTransport>,
+    connected: ConnectedId,
+    request: ConnectRequest,
+    path: &Arc<Path>,
+    established: Established,
+    health: &Arc<Health<RdmaTransport>>,
+) -> Result<Endpoint<ConnectionState>, Cause> {
+    let ConnectRequest {
+        memreg,
+        limits,
+        offered,
+    } = request;
+    if private_data::is_malformed(connected.private_data()) {
+        xprt.stats.bad_replies.add(1);
+        let why = c"the server's private data is short or unknown";
+        xprt.reporter
+            .bad_message(None, fmt!("using 1 KiB inline thresholds"), why);
+    }
+    let thresholds = private_data::negotiate(offered, connected.private_data());
+    let params = ConnParams {
+        memreg,
+        limits,
+        thresholds,
+        recv_buffer_len: offered.recv,
+        max_payload: max_payload(memreg, thresholds, PAGE_SIZE),
+    };
+    let (send, recv) = (thresholds.send as u32, thresholds.recv as u32);
+    trace::thresholds(xprt.id, send, recv, params.max_payload as u32);
+
+    let requests = xprt.with_requests(|requests| requests.count());
+    let pd = connected.pd().clone();
+    let connection = ConnectionState::new(&pd, params, requests, path, established, health);
+    let endpoint = Endpoint::new(connected, limits.send_ring() as usize, requests, connection)?;
+
+    preallocate(endpoint.queue_pair()).map_err(|error| health.end(error.into()))?;
+    Ok(endpoint)
+}

@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The state of a transport, which outlasts its connections.
+
+use crate::{
+    attempt::Abandoned,
+    cause::Cause,
+    connection::{Connection, ConnectionState},
+    multipath::table::Table,
+    proto::credits::Credits,
+    recovery::{Supervised, Supervisor},
+    report::Reporter,
+    settings,
+    stats::Stats,
+    verbs::{buffer_create, Requests},
+};
+use core::net::SocketAddr;
+use kernel::{
+    new_mutex, new_spinlock,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        Arc, Mutex, SpinLock,
+    },
+    try_pin_init,
+};
+use kernel_ext::{
+    ib::{CqWorkqueue, Endpoint},
+    sunrpc::{self, FreeSlot, Slots, Xprt},
+    worker::Worker,
+};
+
+/// The congestion window that admits `credits` calls.
+pub(crate) fn cwnd(credits: Credits) -> c_ulong {
+    (credits.get() as c_ulong) << sunrpc::CWND_SHIFT
+}
+
+#[pin_data]
+pub(crate) struct RdmaTransport {
+    pub(crate) id: u32,
+    pub(crate) max_reqs: u32,
+    pub(crate) physical: bool,
+    /// What the congestion window is set to. Only the reply handler and `close` change it.
+    credits: Atomic<u32>,
+    serves_callbacks: AtomicFlag,
+    pub(crate) cq_workqueue: Arc<CqWorkqueue>,
+    pub(crate) stats: Stats,
+    #[pin]
+    pub(crate) reporter: Reporter,
+    #[pin]
+    requests: SpinLock<Requests>,
+    #[pin]
+    pub(crate) supervisor: Supervisor,
+    #[pin]
+    pub(crate) abandoned: Worker<Abandoned>,
+    /// The owner of the connection. Whoever holds the lock may be tearing it down.
+    #[pin]
+    endpoint: Mutex<Option<Endpoint<ConnectionState>>>,
+    /// The connection, for operations that do not hold the send lock.
+    #[pin]
+    current: SpinLock<Option<Arc<Connection>>>,
+}
+
+impl RdmaTransport {
+    pub(crate) fn new(
+        id: u32,
+        server: SocketAddr,
+        slots: &mut Slots,
+        table: &Arc<Table>,
+        cq_workqueue: &Arc<CqWorkqueue>,
+    ) -> Result<Arc<Self>> {
+        let (max_reqs, physical) = (settings::slots(), settings::choose_physical());
+        let requests = buffer_create(slots, max_reqs)?;
+        let count = requests.count();
+        let transport = try_pin_init!(Self {
+            id,
+            max_reqs,
+            physical,
+            credits: Atomic::new(Credits::ONE.get()),
+            serves_callbacks: AtomicFlag::new(false),
+            cq_workqueue: cq_workqueue.clone(),
+            stats: Stats::default(),
+            reporter <- Reporter::new(*id, server),
+            requests <- new_spinlock!(requests),
+            supervisor <- Supervisor::new(table.clone(), server, count),
+            abandoned <- Abandoned::new(),
+            endpoint <- new_mutex!(None),
+            current <- new_spinlock!(None),
+        });
+        Arc::pin_init(transport, GFP_KERNEL)
+    }
+
+    pub(crate) fn serves_callbacks(&self) -> bool {
+        self.serves_callbacks.load(Relaxed)
+    }
+
+    pub(crate) fn enable_callbacks(&self) {
+        self.serves_callbacks.store(true, Relaxed);
+    }
+
+    pub(crate) fn credits(&self) -> Credits {
+        Credits::granted(self.credits.load(Relaxed), self.max_reqs)
+    }
+
+    pub(crate) fn set_credits(&self, credits: Credits) {
+        self.credits.store(credits.get(), Relaxed);
+    }
+
+    /// The connection. The reference may turn out to be the last, and dropping that sleeps.
+    pub(crate) fn connection(&self) -> Option<Arc<Connection>> {
+        self.current.lock().clone()
+    }
+
+    pub(crate) fn with_connection<R>(&self, f: impl FnOnce(&Connection) -> R) -> Option<R> {
+        self.current.lock().as_deref().map(f)
+    }
+
+    /// Makes `endpoint` the transport's connection. The caller holds the send lock.
+    pub(crate) fn attach(&self, endpoint: Endpoint<ConnectionState>) {
+        let conn = endpoint.queue_pair().clone();
+        *self.endpoint.lock() = Some(endpoint);
+        *self.current.lock() = Some(conn);
+    }
+
+    /// Hides the connection. The caller holds the send lock and a reference to the connection, so
+    /// that none is dropped last under the spinlock.
+    pub(crate) fn detach(&self) {
+        *self.current.lock() = None;
+    }
+
+    /// Tears the connection down if it has ended, which returns every loan.
+    pub(crate) fn tear_down(&self) {
+        let mut endpoint = self.endpoint.lock();
+        drop(endpoint.take_if(|endpoint| endpoint.queue_pair().health.has_ended()));
+    }
+
+    /// Calls `f` with the request pool, under its spinlock.
+    #[inline]
+    pub(crate) fn with_requests<R>(&self, f: impl FnOnce(&mut Requests) -> R) -> R {
+        f(&mut self.requests.lock())
+    }
+
+    /// Passes on the request that `release` frees, if it frees one: to a waiting task, or the pool.
+    pub(crate) fn release_request(
+        xprt: &Xprt<Self>,
+        release: impl FnOnce(&mut Requests) -> Option<FreeSlot>,
+    ) {
+        // The lock spans `xprt_wake_up_backlog()`, so no task can start to wait between that and the pool.
+        let mut requests = xprt.requests.lock();
+        let unwanted = match release(&mut requests) {
+            Some(slot) if requests.is_for_calls(&slot) => xprt.wake_up_backlog(slot),
+            other => other,
+        };
+        if let Some(slot) = unwanted {
+            requests.put(slot);
+        }
+    }
+}
+
+impl Supervised for RdmaTransport {
+    fn id(&self) -> u32 {
+        self.id
+    }
+
+    fn disconnect(&self, cause: Cause) {
+        self.with_connection(|conn| conn.health.fail(cause));
+    }
+}
