@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The parts of an adapter that all its queue pairs use: memory, completion queues, interrupts and
+//! the port.
+
+use crate::{
+    abi::{Completion, CreateCq, Event, Gid, RingPages, SharedRegion, Vector, PAGE},
+    memory::Memory,
+    mr::Regions,
+    packet::Packet,
+    ring::{Ring, RECEIVE_INDICES},
+    settings::{Counter, Settings},
+    violation::{require, Kind, Result, Violation},
+};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs::File,
+    io::Write,
+    sync::{
+        atomic::{AtomicU64, Ordering::Relaxed},
+        Arc,
+    },
+};
+use zerocopy::IntoBytes;
+
+pub const MAX_CQ: u32 = 1024;
+
+/// How many entries of a work queue are free again. An entry stays taken until the driver has polled
+/// its completion or a later one.
+pub type Retired = Arc<AtomicU64>;
+
+struct CompletionQueue {
+    ring: Ring,
+    is_armed: bool,
+    /// For each entry in the ring, what polling it retires.
+    unpolled: VecDeque<(Retired, u64)>,
+}
+
+impl CompletionQueue {
+    fn retire_polled(&mut self, memory: &Memory) -> Result {
+        let polled = self
+            .unpolled
+            .len()
+            .saturating_sub(self.ring.backlog(memory)? as usize);
+        for (retired, count) in self.unpolled.drain(..polled) {
+            retired.store(count, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+/// What the driver has set up, and a reset takes away.
+#[derive(Default)]
+pub struct Session {
+    pub shared: SharedRegion,
+    events: Option<Ring>,
+    notifications: Option<Ring>,
+    pub gids: BTreeMap<u32, Gid>,
+    pub regions: Regions,
+    cqs: BTreeMap<u32, CompletionQueue>,
+    newest_cq: u32,
+}
+
+#[derive(Default)]
+pub struct Hardware {
+    pub settings: Settings,
+    pub memory: Memory,
+    pub interrupts: BTreeMap<u32, File>,
+    pub session: Session,
+    pub counters: BTreeMap<Counter, u64>,
+    /// The fabric takes these two away.
+    pub outbox: Vec<Packet>,
+    pub violations: Vec<Violation>,
+}
+
+impl Hardware {
+    pub fn count(&mut self, counter: Counter) {
+        *self.counters.entry(counter).or_default() += 1;
+    }
+
+    /// Records a violation, for a caller that goes on without the result.
+    pub fn check<T>(&mut self, result: Result<T>) -> Option<T> {
+        result
+            .map_err(|violation| self.violations.push(violation))
+            .ok()
+    }
+
+    pub fn interrupt(&self, vector: Vector) {
+        if let Some(mut eventfd) = self.interrupts.get(&(vector as u32)) {
+            eventfd
+                .write_all(&1u64.to_ne_bytes())
+                .expect("a broken eventfd");
+        }
+    }
+
+    /// A ring that the device fills. Its indices have the first page to themselves.
+    fn ring(&self, pages: RingPages, entries: Option<u32>, entry_len: usize) -> Result<Ring> {
+        let list = self.memory.page_list(pages.directory, pages.count)?;
+        let entries = entries.unwrap_or((pages.count - 1) * PAGE as u32 / entry_len as u32);
+        Ok(Ring::new(
+            list[0] + RECEIVE_INDICES,
+            &list[1..],
+            entries,
+            entry_len,
+        ))
+    }
+
+    pub fn start_session(&mut self, shared: SharedRegion) -> Result {
+        self.session = Session {
+            shared,
+            events: Some(self.ring(shared.events, None, 8)?),
+            notifications: Some(self.ring(shared.notifications, None, 4)?),
+            ..Session::default()
+        };
+        Ok(())
+    }
+
+    /// `about` is a port's number or a queue pair's handle.
+    pub fn raise(&mut self, event: Event, about: u32) {
+        if let Some(ring) = &self.session.events {
+            let pushed = ring.push(&self.memory, [event as u32, about].as_bytes());
+            self.check(pushed);
+            self.interrupt(Vector::Event);
+        }
+    }
+
+    pub fn create_cq(&mut self, command: &CreateCq) -> Result<u32> {
+        let pages = RingPages {
+            count: command.pages,
+            directory: command.directory,
+            ..RingPages::default()
+        };
+        let cq = CompletionQueue {
+            ring: self.ring(pages, Some(command.entries), size_of::<Completion>())?,
+            is_armed: false,
+            unpolled: VecDeque::new(),
+        };
+        let Session { cqs, newest_cq, .. } = &mut self.session;
+        let handle = crate::next_handle(cqs, newest_cq, 0..MAX_CQ);
+        cqs.insert(handle, cq);
+        Ok(handle)
+    }
+
+    pub fn destroy_cq(&mut self, handle: u32) -> Result {
+        require!(
+            self.session.cqs.remove(&handle).is_some(),
+            BadRequest,
+            "CQ {handle} is gone"
+        );
+        Ok(())
+    }
+
+    fn cq(&mut self, handle: u32) -> Result<(&mut CompletionQueue, &Memory)> {
+        match self.session.cqs.get_mut(&handle) {
+            Some(cq) => Ok((cq, &self.memory)),
+            None => Err(Kind::BadRequest.because(format!("CQ {handle} is gone"))),
+        }
+    }
+
+    /// Only a later completion interrupts. The driver looks for earlier ones itself.
+    pub fn arm(&mut self, handle: u32) -> Result {
+        self.cq(handle)?.0.is_armed = true;
+        Ok(())
+    }
+
+    pub fn retire_polled(&mut self, handle: u32) -> Result {
+        let (cq, memory) = self.cq(handle)?;
+        cq.retire_polled(memory)
+    }
+
+    pub fn complete(
+        &mut self,
+        handle: u32,
+        completion: &Completion,
+        retires: (Retired, u64),
+    ) -> Result {
+        self.count(Counter::Completions);
+        let (cq, memory) = self.cq(handle)?;
+        cq.retire_polled(memory)?;
+        cq.ring.push(memory, completion.as_bytes())?;
+        cq.unpolled.push_back(retires);
+        if let (true, Some(ring)) = (
+            std::mem::take(&mut cq.is_armed),
+            &self.session.notifications,
+        ) {
+            ring.push(&self.memory, handle.as_bytes())?;
+            self.count(Counter::Interrupts);
+            self.interrupt(Vector::Completion);
+        }
+        Ok(())
+    }
+}
