@@ -7,7 +7,7 @@ OUTPUT ?= .
 export KDIR OUTPUT
 
 .PHONY: modules clean install uninstall deb rustdoc htmldocs
-.PHONY: demo check check-all bench fuzz soak
+.PHONY: demo quick check check-all bench fuzz soak trial
 
 modules:
 	+@scripts/build "$$KDIR"
@@ -32,6 +32,9 @@ htmldocs:
 demo:
 	scripts/demo
 
+quick:
+	scripts/check --quick $(TESTS)
+
 check:
 	scripts/check $(TESTS)
 
@@ -43,6 +46,9 @@ bench:
 
 soak:
 	scripts/soak
+
+trial:
+	scripts/trial
 
 fuzz: fuzz-header fuzz-private_data
 

@@ -33,9 +33,13 @@ option() {
 need_headers() {
 	local uts=$KDIR/include/generated/utsrelease.h release=RELEASE
 	[[ ! $KDIR =~ /lib/modules/([^/]+)/build/?$ ]] || release=${BASH_REMATCH[1]}
-	[[ -f $KDIR/.config && -f $KDIR/Module.symvers && -f $uts ]] ||
+	if [[ ! -f $KDIR/.config || ! -f $KDIR/Module.symvers || ! -f $uts ]]; then
+		# Headers would not help a kernel of another series.
+		[[ ! $release =~ ^([0-9]+\.[0-9]+)(\.[0-9]+)? ]] ||
+			need_supported "${BASH_REMATCH[1]}${BASH_REMATCH[2]:-.0}"
 		refuse "there are no kernel headers in $KDIR" \
-			"Install linux-headers-$release, or set KDIR to the folder in which the kernel was built."
+			"Install linux-headers-$release, or set KDIR to the directory in which the kernel was built."
+	fi
 	RELEASE=$(cut -d '"' -f 2 "$uts")
 	VERSION=$(sed -nE 's|^# Linux/[^ ]+ ([0-9]+\.[0-9]+\.[0-9]+).* Kernel Configuration$|\1|p' \
 		"$KDIR/.config")
@@ -54,6 +58,12 @@ need_options() {
 		refuse "kernel $RELEASE has this client already" "To update it, graft it again and rebuild the kernel."
 	[[ $(option SUNRPC_XPRT_RDMA) != y ]] ||
 		refuse "kernel $RELEASE has the C client built in" "Use one with CONFIG_SUNRPC_XPRT_RDMA=m."
+}
+
+need_own_ib_core() {
+	local cause
+	! cause=$("$PROJECT/scripts/vendor-ib-core" "$RELEASE") ||
+		refuse "$cause" "Keep the vendor's rpcrdma, or remove its drivers (MLNX_OFED or DOCA) and reboot."
 }
 
 # need_program PROGRAM PACKAGE
@@ -102,6 +112,7 @@ need_all() {
 	need_headers
 	need_supported "$VERSION"
 	need_options
+	need_own_ib_core
 	need_compiler
 	has_metadata "$KDIR" || need_source
 }

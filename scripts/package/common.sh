@@ -25,7 +25,7 @@ reason_for_c() {
 	elif [[ ! ${rdma,,} =~ ^(|0|f|false|n|no|off)$ ]]; then
 		echo "nfs.conf has this machine serve NFS over RDMA"
 	else
-		return 1
+		/usr/libexec/xprtrdma_rust/vendor-ib-core
 	fi
 }
 

@@ -18,7 +18,7 @@ mounts_with() {
 	nfs_unmount
 }
 
-# verified_copy FOLDER SERVER_FOLDER
+# verified_copy DIRECTORY SERVER_DIRECTORY
 verified_copy() {
 	local sum
 	head -c 3000001 /dev/urandom >"$SCRATCH/data"
@@ -63,4 +63,10 @@ expect_no_trace() {
 		/usr/lib/{modprobe.d,modules/*/updates/dkms}/xprtrdma*)
 	expect "DKMS's modules" "$(dkms status)" = ""
 	expect "files left" "${left[*]}" = ""
+}
+
+remove_package() {
+	says "Removing xprtrdma-rust-dkms" apt-get remove --yes xprtrdma-rust-dkms
+	expect_no_trace
+	mounts_with c
 }

@@ -30,6 +30,32 @@ on_demand() {
 	done
 }
 
+unloading_by_name() {
+	CLIENT=rust
+	choose_client
+	nfs_mount 4.2
+	if modprobe -r rpcrdma 2>"$SCRATCH/why"; then fail "it succeeded while the client was in use"; fi
+	says "xprtrdma_rust is in use" cat "$SCRATCH/why"
+	verified_copy "$DIR" "$REMOTE"
+	nfs_unmount
+	modprobe -r rpcrdma
+	expect "the client" "$(loaded)" = ""
+	modprobe --ignore-install rpcrdma
+	modprobe -r rpcrdma
+	expect "the C client" "$(loaded)" = ""
+}
+
+# A Rust module refuses a parameter that is given twice, as an "install" rule of its own would do.
+parameters() {
+	defer unload
+	defer rm /etc/modprobe.d/rdma-options.conf
+	echo "options xprtrdma_rust rdma_max_mr_pages=64" >/etc/modprobe.d/rdma-options.conf
+	unload
+	modprobe xprtrdma_rust rdma_probe_seconds=9
+	expect "the parameter in modprobe.d" "$(sysctl -n sunrpc.rdma_max_mr_pages)" -eq 64
+	expect "the parameter on the command line" "$(sysctl -n sunrpc.rdma_probe_seconds)" -eq 9
+}
+
 # stays_c REASON
 stays_c() {
 	unload
@@ -96,6 +122,19 @@ unloadable_module() {
 	stays_c "modprobe: ERROR: could not insert"
 }
 
+# The stand-in is the kernel's own module without the mark that modpost gives those in its tree.
+vendor_ib_core() {
+	local module cause
+	module=$(modinfo -n ib_core)
+	cause="$module is a vendor's RDMA core"
+	defer mv "$SCRATCH/module" "$module"
+	mv "$module" "$SCRATCH/module"
+	xz -dc <"$SCRATCH/module" | sed 's/intree=Y/vendor=Y/' >"$module"
+	stays_c "$cause"
+	if make -sC /usr/src/xprtrdma_rust-*/ 2>"$SCRATCH/why"; then fail "it built"; fi
+	says "$cause" cat "$SCRATCH/why"
+}
+
 unsupported_kernel() {
 	local headers=/lib/modules/8.0.0/build
 	defer rm -r /lib/modules/8.0.0
@@ -113,10 +152,14 @@ prepare_reboot() {
 
 add_case "the package takes over from the C client" installing
 add_case "each name of the C module loads ours" on_demand
+add_case "parameters reach the module through the package's rules" parameters
 add_case "a server in nfs.conf keeps the C client" configured_server
 add_case "a server that starts later gets the C module, or is told why not" late_server
 add_case "a running server keeps the C client for good" running_server
 add_case "a module that does not load leaves the C client" unloadable_module
+add_case "a vendor's RDMA core keeps its own client" vendor_ib_core
+# Late, as it also unloads the RDMA modules that the cases above count on.
+add_case "modprobe -r rpcrdma unloads whichever client is idle" unloading_by_name
 add_case "a kernel that cannot have the module installs all the same" unsupported_kernel
 prepare_reboot
 run_cases

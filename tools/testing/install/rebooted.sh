@@ -18,17 +18,15 @@ one_installation() {
 }
 
 removing() {
-	says "Removing xprtrdma-rust-dkms" apt-get remove --yes xprtrdma-rust-dkms
-	expect_no_trace
-	mounts_with c
+	remove_package
 	expect "the setting" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 77
 }
 
 clone_in_the_way() {
-	local folder=/usr/src/xprtrdma_rust-0.1
-	mv "$CLONE" "$folder"
-	defer mv "$folder" "$CLONE"
-	if make -sC "$folder" uninstall 2>"$SCRATCH/why"; then fail "it ran"; fi
+	local directory=/usr/src/xprtrdma_rust-0.1
+	mv "$CLONE" "$directory"
+	defer mv "$directory" "$CLONE"
+	if make -sC "$directory" uninstall 2>"$SCRATCH/why"; then fail "it ran"; fi
 	says "Move your clone elsewhere" cat "$SCRATCH/why"
 }
 
