@@ -15,10 +15,10 @@ unload_clients() {
 	done
 }
 
-# load_client rust|c
+# load_client rust|c: with the package installed, a plain "modprobe rpcrdma" would load ours.
 load_client() {
 	unload_clients
-	if [[ $1 == rust ]]; then insmod "${MODULE:?}"; else modprobe rpcrdma; fi
+	if [[ $1 == rust ]]; then insmod "${MODULE:?}"; else modprobe --ignore-install rpcrdma; fi
 }
 
 # in_turn ROUND: prints the clients, in an order that alternates.

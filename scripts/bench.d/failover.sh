@@ -7,7 +7,7 @@ set -e
 # shellcheck source=scripts/bench.d/clients.sh
 source "$(dirname "$0")/clients.sh"
 LIB=/lab/src/tools/testing/selftests/xprtrdma_rust/lib
-for file in cases mounts data links outages paths xprts; do
+for file in cases adapter mounts data links outages paths xprts; do
 	# shellcheck source=/dev/null
 	source "$LIB/$file.sh"
 done
@@ -26,10 +26,10 @@ now_ms() {
 	echo $((${EPOCHREALTIME/./} / 1000))
 }
 
-# The same mount for both, with an entry where the client has them.
+# mount_over_both_links VERSION: the same mount for both, with an entry where the client has them.
 mount_over_both_links() {
 	! is_rust || new_entry "$SERVER" "$PATH1" "$PATH2"
-	nfs_mount_several 4.2 2
+	nfs_mount_several "$1" 2
 }
 
 # fio_result FILTER OPTION...
@@ -53,19 +53,20 @@ crash() {
 	nfs_unmount reconnected
 }
 
+# dead_link VERSION WORK
 dead_link() {
 	local job
 	allow_cut 0
-	mount_over_both_links
+	mount_over_both_links "$1"
 	fio_result '[.read, .write | .clat_ns.max] | max / 1e6' --size=1M --bs=32k --iodepth=4 \
 		--rw=rw --runtime=$((OUTAGE + 10)) >"$SCRATCH/stall" &
 	job=$!
 	await_progress
 	cut_link 0
 	pause "$OUTAGE"
-	mend_link 0
+	restore_link 0
 	wait "$job"
-	report dead_link stall_ms "$(<"$SCRATCH/stall")"
+	report "$2" stall_ms "$(<"$SCRATCH/stall")"
 	nfs_unmount reconnected
 }
 
@@ -76,7 +77,7 @@ two_links() {
 		defer on_server "tc qdisc del dev $link root"
 		on_server "tc qdisc add dev $link root netem rate $RATE limit 100000"
 	done
-	mount_over_both_links
+	mount_over_both_links 4.2
 	server_file data 4M >/dev/null
 	report two_links kib_per_second "$(fio_result .read.bw --size=4M --bs=1M --iodepth=4 \
 		--rw=read --runtime=12)"
@@ -93,7 +94,9 @@ for ((round = 1; round <= ROUNDS; round++)); do
 		choose_client
 		# Other lengths meet other moments of the attempts to reconnect.
 		run_case crash $((2 + 3 * round))
-		run_case dead_link
+		run_case dead_link 4.2 dead_link
+		run_case dead_link 4.0 dead_link_nfs4.0
+		run_case dead_link 3 dead_link_nfs3
 		run_case two_links
 	done
 done

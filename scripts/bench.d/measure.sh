@@ -9,7 +9,7 @@ set -euo pipefail
 source "$(dirname "$0")/clients.sh"
 
 PARTS=" $* " MNT=$(mktemp -d)
-FOLDER=$MNT/xprtrdma-bench-$SRANDOM
+DIRECTORY=$MNT/xprtrdma-bench-$SRANDOM
 TRACING=/sys/kernel/tracing/instances/xprtrdma-bench
 
 # WORK:BYTES:DEPTH:COUNT. The counts are as small as emulation needs, and SCALE multiplies them.
@@ -25,7 +25,7 @@ clean_up() {
 }
 
 unmount() {
-	rm -rf "$FOLDER"
+	rm -rf "$DIRECTORY"
 	umount "$MNT"
 }
 
@@ -53,7 +53,7 @@ mount_as() {
 	LABELS="\"parts\":\"$PARTS\",\"setup\":\"$1\",\"client\":\"$2\",\"nconnect\":$3"
 	mount -t nfs -o "$4,nconnect=$3" "$SERVER:$EXPORT" "$MNT"
 	grep -q " $MNT .*,proto=${4%%,*}" /proc/mounts
-	mkdir "$FOLDER"
+	mkdir "$DIRECTORY"
 }
 
 # run CASE...
@@ -63,8 +63,8 @@ run() {
 		scaled+=("${case%:*}:$((${case##*:} * SCALE))")
 	done
 	# A hole would be read without moving data.
-	head -c 1M /dev/urandom >"$FOLDER/data"
-	"$LOAD" "$MNT" "$FOLDER" "${scaled[@]}" | label
+	head -c 1M /dev/urandom >"$DIRECTORY/data"
+	"$LOAD" "$MNT" "$DIRECTORY" "${scaled[@]}" | label
 }
 
 # report_memory STATE BEFORE CONNECTIONS

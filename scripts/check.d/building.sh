@@ -8,14 +8,14 @@ check_htmldocs() {
 }
 
 check_rustdoc() (
-	local folder
+	local directory
 	need_kernel stock
-	folder=$(checkout_folder "module-$KERNEL")
-	exec 9>"$CACHE/$folder.lock"
+	directory=$(checkout_directory "module-$KERNEL")
+	exec 9>"$CACHE/$directory.lock"
 	flock 9
-	rm -rf "${CACHE:?}/$folder/rustdoc"
-	make_module "$folder" EXT_RUSTDOC=y &&
-		test -s "$CACHE/$folder/rustdoc/kernel_ext/sunrpc/trait.Transport.html"
+	rm -rf "${CACHE:?}/$directory/rustdoc"
+	make_module "$directory" EXT_RUSTDOC=y &&
+		test -s "$CACHE/$directory/rustdoc/kernel_ext/sunrpc/trait.Transport.html"
 )
 
 check_lintian() {
@@ -35,10 +35,10 @@ check_arm64() {
 }
 
 check_kunitconfig() {
-	local folder
+	local directory
 	need_kernel stock
-	folder=$(checkout_folder "kunit-$KERNEL")
-	mkdir -p "$CACHE/$folder"
-	in_root scripts/lab.d/kernel kunit "/lab/cache/$folder" "/lab/cache/$LINUX" 2>&1 |
+	directory=$(checkout_directory "kunit-$KERNEL")
+	mkdir -p "$CACHE/$directory"
+	in_root scripts/lab.d/kernel kunit "/lab/cache/$directory" "/lab/cache/$LINUX" 2>&1 |
 		tee "$WORK/kunit.log" && ! grep -q 'warning:' "$WORK/kunit.log"
 }

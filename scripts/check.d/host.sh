@@ -23,21 +23,40 @@ check_shellcheck() {
 	in_root shellcheck "${files[@]}"
 }
 
-# Make would not repeat the warnings of a file that is up to date, so a failed build is not kept.
-check_clippy() (
-	local folder
-	need_kernel debug
-	folder=$(checkout_folder "clippy-$KERNEL")
-	exec 9>"$CACHE/$folder.lock"
+# lint_module stock|debug [MAKE_ARGUMENT...]: make would not repeat the warnings of a file that is up
+# to date, so a failed build is not kept.
+lint_module() (
+	local directory
+	need_kernel "$1"
+	directory=$(checkout_directory "clippy-$KERNEL")
+	exec 9>"$CACHE/$directory.lock"
 	flock 9
-	rm "$CACHE/$folder/clean" 2>/dev/null || rm -rf "${CACHE:?}/$folder"
-	make_module "$folder" CLIPPY=1 2>&1 | tee "$CACHE/$folder.log" &&
-		! grep -qi 'warning' "$CACHE/$folder.log" &&
-		touch "$CACHE/$folder/clean"
+	rm "$CACHE/$directory/clean" 2>/dev/null || rm -rf "${CACHE:?}/$directory"
+	make_module "$directory" CLIPPY=1 "${@:2}" 2>&1 | tee "$CACHE/$directory.log" &&
+		! grep -qi 'warning' "$CACHE/$directory.log" &&
+		touch "$CACHE/$directory/clean"
 )
 
+check_clippy() {
+	lint_module stock
+}
+
+# Only the debug kernel compiles the KUnit tests and physical addressing. This runs with kunit.sh.
+# It also turns the one option off that check_clippy has on.
+check_kunit_clippy() {
+	lint_module debug CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND=n
+}
+
+check_adapter_clippy() {
+	locked_cargo adapter clippy --all-targets -- -D warnings
+}
+
+check_fuzz_clippy() {
+	locked_cargo fuzz clippy -- -D warnings
+}
+
 check_server_clippy() {
-	server_cargo clippy -- -D warnings
+	locked_cargo server clippy -- -D warnings
 }
 
 check_proto_clippy() {
@@ -48,19 +67,34 @@ check_load_clippy() {
 	debian_cargo load clippy -- -D warnings
 }
 
-check_proto() {
-	debian_cargo proto test 2>&1 | tee "$WORK/proto.log" &&
-		grep -q '^test result: ok\. [1-9]' "$WORK/proto.log"
+# cargo_tests COMMAND...: it passes, and has run some tests.
+cargo_tests() {
+	"$@" 2>&1 | tee "$WORK/$JOB.cargo" && grep -q '^test result: ok\. [1-9]' "$WORK/$JOB.cargo"
 }
 
-run_host_check() {
-	local start=$SECONDS
-	echo "# $1"
-	if "check_$1" </dev/null 2>&1 | sed -u 's/^/#   /'; then
-		echo "ok $1 # $((SECONDS - start)) s"
-		record pass "$1"
+check_proto() {
+	cargo_tests debian_cargo proto test
+}
+
+check_adapter() {
+	cargo_tests locked_cargo adapter test
+}
+
+# start_host_check NAME
+start_host_check() {
+	local turn=in_turn
+	[[ $1 != kunit_clippy ]] || turn=with_debug_kernel
+	start_job "$1" count_host_check "$turn" "check_$1"
+}
+
+# count_host_check JOB LOG STATUS
+count_host_check() {
+	local name=${JOB_NAMES[$1]}
+	if (($3 == 0)); then
+		echo "ok $name"
+		record pass "$name"
 	else
-		echo "not ok $1"
-		record fail "$1"
+		echo "not ok $name"
+		record fail "$name"
 	fi
 }

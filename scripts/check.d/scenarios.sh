@@ -4,16 +4,16 @@
 # The tests that need another machine or kernel than the selftests do. Each is a function
 # start_NAME, and is listed in SCENARIOS in scripts/check.
 
-# boot_machine TEST [OPTION...]: boots FOLDER's disk, for a test of tools/testing/install.
+# boot_machine "TEST..." [OPTION...]: boots DIRECTORY's disk, for tests of tools/testing/install.
 boot_machine() {
-	cp "$PROJECT"/tools/testing/install/*.sh "$FOLDER/"
-	echo "$1 3000" >"$FOLDER/plan"
-	lab_run --disk "$DISK" --cpus 1 "${@:2}" "$FOLDER/runner"
+	cp "$PROJECT"/tools/testing/install/*.sh "$DIRECTORY/"
+	tr ' ' '\n' <<<"$1" | sed 's/$/ 3000/' >"$DIRECTORY/plan"
+	lab_run --disk "$DISK" --cpus 1 "${@:2}" "$DIRECTORY/runner"
 }
 
 # with_machine COMMAND...: runs COMMAND with a new machine at DISK, which has the package in /root.
 with_machine() {
-	local name=disk-$$-${FOLDER##*/} status=0
+	local name=disk-$$-${DIRECTORY##*/} status=0
 	DISK=$CACHE/$name
 	new_machine "$DISK" && in_root make -s deb OUTPUT="/lab/cache/$name/root" >/dev/null && "$@" ||
 		status=$?
@@ -36,7 +36,12 @@ install_twice() {
 
 start_install() {
 	new_boot
-	launch "package rebooted" "" in_turn with_machine install_twice
+	launch install "package removal" "" in_turn with_machine boot_machine "package removal"
+}
+
+start_reinstall() {
+	new_boot
+	launch reinstall "package rebooted" "" in_turn with_machine install_twice
 }
 
 # apt runs on the host here, where it can fetch.
@@ -51,17 +56,13 @@ change_kernel() {
 
 start_upgrade() {
 	new_boot
-	launch new_kernel "" in_turn with_machine change_kernel
-}
-
-boot_linux_7_2() {
-	boot_selftests boot_linux_7_2 "--linux 7.2 --cpus 1 --links 2" "$@"
+	launch upgrade new_kernel "" in_turn with_machine change_kernel
 }
 
 # Those that need no debug kernel.
 start_linux_7_2() {
-	boot_linux_7_2 mount io padding directories symlinks long_calls restart signals settings loading \
-		monitoring tracing configfs multipath
+	boot_selftests linux_7_2 "--linux 7.2 --cpus 1 --links 2" mount io padding directories symlinks \
+		long_calls restart signals settings loading monitoring tracing configfs multipath
 }
 
 start_in_tree() {
@@ -69,8 +70,49 @@ start_in_tree() {
 	new_boot
 	need_kernel in-tree
 	in_root scripts/lab.d/kernel kselftest "/lab/cache/$KERNEL" ""
-	cp -r "$CACHE/$KERNEL/kselftest" "$FOLDER/"
+	cp -r "$CACHE/$KERNEL/kselftest" "$DIRECTORY/"
 	tests=("${tests[@]/%/.sh}")
-	echo "kselftest/run_kselftest.sh ${tests[*]/#/--test xprtrdma_rust:} || exit 3" >"$FOLDER/start"
-	launch "${tests[*]%.sh}" "" in_turn lab_run --kernel in-tree --cpus 1 "$FOLDER/start"
+	echo "kselftest/run_kselftest.sh ${tests[*]/#/--test xprtrdma_rust:} || exit 3" >"$DIRECTORY/start"
+	launch in_tree "${tests[*]%.sh}" "" in_turn lab_run --kernel in-tree --cpus 1 "$DIRECTORY/start"
+}
+
+# start_interop SERVER: one boot for each client, whatever CLIENT says. The test is named after both,
+# so that a result says whose it is.
+start_interop() {
+	local client test
+	for client in rust c; do
+		test=${1//[-.]/_}_with_$client
+		new_boot
+		cp "$PROJECT/tools/testing/interop/interop.sh" "$DIRECTORY/$test.sh"
+		echo "$test 1500" >"$DIRECTORY/plan"
+		launch "$1" "$test" "" in_turn lab_run --server "$1" --client "$client" --cpus 1 --timeout 1680 \
+			"$DIRECTORY/runner"
+	done
+}
+
+start_ganesha() {
+	start_interop ganesha
+}
+
+start_linux_6_1() {
+	start_interop linux-6.1
+}
+
+start_linux_6_12() {
+	start_interop linux-6.12
+}
+
+# The lab must fail this run, though its script succeeds, and say why.
+provoke_violation() {
+	local status=0
+	lab_run --provider pvrdma --cpus 1 --timeout 300 "$DIRECTORY/runner" 2>"$DIRECTORY/errors" || status=$?
+	cat "$DIRECTORY/errors"
+	((status == 125)) && grep -q '^lab: adapter client0: stale_key: ' "$DIRECTORY/errors"
+}
+
+start_violation() {
+	new_boot
+	cp "$PROJECT/tools/testing/adapter/stale_key.sh" "$DIRECTORY/"
+	echo "stale_key 200" >"$DIRECTORY/plan"
+	launch violation stale_key "" in_turn provoke_violation
 }

@@ -1,9 +1,25 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Runs the selftests in the lab, in as few boots as their options allow.
+# Runs each selftest in the labs that it names, in few boots.
 
 SELFTESTS=$PROJECT/tools/testing/selftests/xprtrdma_rust
+
+# The longest come first, so that the short ones fill the time at the end.
+# shellcheck disable=SC2034 # for scripts/check
+LABS=(waits races debug stock iommu direct siw bounce)
+declare -A LAB_OPTIONS=(
+	[stock]="--kernel stock --cpus 1 --links 2 --test-server"
+	[waits]="--kernel stock --cpus 1 --links 2"
+	[debug]="--kernel debug --cpus 1 --links 2 --test-server"
+	[races]="--kernel debug --cpus 2 --links 2 --test-server"
+	[siw]="--kernel debug --cpus 1 --links 2 --provider siw"
+	[direct]="--kernel stock --cpus 2 --links 2 --provider pvrdma --dma direct"
+	[bounce]="--kernel stock --cpus 2 --links 2 --provider pvrdma --dma bounce"
+	[iommu]="--kernel debug --cpus 2 --links 2 --provider pvrdma --dma iommu"
+)
+# These labs' tests are dealt out to several boots.
+declare -A LAB_BOOTS=([waits]=2)
 
 # The loopback test needs a kernel with the project grafted in.
 list_selftests() {
@@ -15,44 +31,39 @@ declared() {
 	sed -n "s/^# $2: //p" "$SELFTESTS/$1.sh"
 }
 
-# Prints the runner's plan for TEST...: each with its time limit.
+# plan TEST[:VERSION]...: prints the runner's plan, with each test's time limit.
 plan() {
-	local test limit
-	for test; do
+	local entry test version limit
+	for entry; do
+		IFS=: read -r test version <<<"$entry"
 		limit=$(declared "$test" timeout)
-		echo "$test ${limit:-$(sed -n 's/^timeout=//p' "$SELFTESTS/settings")}"
+		echo "$test ${limit:-$(sed -n 's/^timeout=//p' "$SELFTESTS/settings")} $version"
 	done
 }
 
-# boot_selftests AGAIN OPTIONS TEST...
+# boot_selftests NAME OPTIONS TEST[:VERSION]...
 boot_selftests() {
-	local total options turn=(in_turn)
+	local total options turn=in_turn
 	new_boot
-	plan "${@:3}" >"$FOLDER/plan"
-	total=$(awk '{ sum += $2 + 60 } END { print sum + 120 }' "$FOLDER/plan")
+	plan "${@:3}" >"$DIRECTORY/plan"
+	total=$(awk '{ sum += $2 + 60 } END { print sum + 120 }' "$DIRECTORY/plan")
 	read -ra options <<<"$2"
-	[[ $(declared "$3" boot) != own ]] || turn=()
-	launch "${*:3}" "$1" "${turn[@]}" lab_run --client "$CLIENT" "${options[@]}" --timeout "$total" \
-		"$FOLDER/runner"
+	[[ $1 != waits ]] || turn=at_once
+	[[ $2 != *"--kernel debug"* ]] || turn=with_debug_kernel
+	[[ $2 != *"--kernel debug --cpus 2"* ]] || turn=with_two_debug_cpus
+	launch "$1" "${*:3}" "boot_selftests ${1@Q} ${2@Q}" \
+		"$turn" lab_run --client "$CLIENT" "${options[@]}" --timeout "$total" "$DIRECTORY/runner"
 }
 
-# start_boot TEST...: they all want the same lab.
-start_boot() {
-	boot_selftests start_boot "--kernel debug $(declared "$1" lab)" "$@"
-}
-
-# start_selftests TEST...: tests that want the same lab share a boot.
-start_selftests() {
-	local test key keys=()
-	local -A group
-	for test; do
-		key="lab $(declared "$test" lab)"
-		[[ $(declared "$test" boot) != own ]] || key="own $test"
-		[[ ${group[$key]:-} ]] || keys+=("$key")
-		group[$key]+=" $test"
+# start_lab LAB TEST[:VERSION]...
+start_lab() {
+	local lab=$1 boots=${LAB_BOOTS[$1]:-1} index tests shares=() share
+	tests=("${@:2}")
+	for index in "${!tests[@]}"; do
+		shares[index % boots]+=" ${tests[index]}"
 	done
-	for key in "${keys[@]}"; do
+	for share in "${shares[@]}"; do
 		# shellcheck disable=SC2086 # a list of names
-		start_boot ${group[$key]}
+		boot_selftests "$lab" "${LAB_OPTIONS[$lab]}" $share
 	done
 }

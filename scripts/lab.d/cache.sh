@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The lab's cache: one folder per product, named after what it was made from.
+# The lab's cache: one directory per product, named after what it was made from.
 
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/xprtrdma_rust
 
@@ -39,7 +39,7 @@ with_progress() {
 	fi
 }
 
-# cached NAME DESCRIPTION FUNCTION: has FUNCTION fill the cache folder NAME unless that is complete.
+# cached NAME DESCRIPTION FUNCTION: has FUNCTION fill the cache directory NAME unless that is complete.
 # The stamp is written last, so an interrupted build is thrown away and never used.
 cached() {
 	local name=$1 description=$2 fill=$3

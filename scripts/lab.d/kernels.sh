@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The lab's kernels. Each one's cache folder holds:
+# The lab's kernels. Each one's cache directory holds:
 #   build/                 a tree that modules can be built against
 #   vmlinuz, lib/modules/  what a guest runs
 
@@ -37,12 +37,30 @@ need_in_tree() {
 	) 9>"$CACHE/$KERNEL.lock"
 }
 
-# need_kernel stock|debug|in-tree|arm64: sets KERNEL to that kernel's cache folder.
+kernel_key() {
+	toolchain
+	cat "$CACHE/linux-$SERIES/version"
+}
+
+# debug_kernel KEY: prints its cache directory.
+debug_kernel() {
+	echo "debug-$(digest <<<"$1$(grep -E '^(# )?CONFIG_' "$PROJECT/scripts/lab.d/debug.config" | sort)")"
+}
+
+# The same, but prints nothing unless it is built.
+built_debug_kernel() {
+	local name
+	[[ -e $CACHE/linux-$SERIES.done ]] || return 0
+	name=$(debug_kernel "$(kernel_key)")
+	[[ ! -e $CACHE/$name.done ]] || echo "$name"
+}
+
+# need_kernel stock|debug|in-tree|arm64: sets KERNEL to that kernel's cache directory.
 need_kernel() {
 	local key
 	LINUX=linux-$SERIES
 	cached "$LINUX" "fetching Debian's Linux $SERIES and its source (about a minute)" fill_packages
-	key=$(toolchain; cat "$CACHE/$LINUX/version")
+	key=$(kernel_key)
 	case $1 in
 	stock | arm64)
 		KERNEL=$1-$(digest <<<"$key")
@@ -50,8 +68,7 @@ need_kernel() {
 		;;
 	in-tree) need_in_tree ;;
 	debug)
-		key+=$(grep -E '^(# )?CONFIG_' "$PROJECT/scripts/lab.d/debug.config" | sort)
-		KERNEL=debug-$(digest <<<"$key")
+		KERNEL=$(debug_kernel "$key")
 		cached "$KERNEL" "building the debug kernel (about 20 minutes on 2 cores)" fill_kernel
 		;;
 	esac

@@ -23,7 +23,7 @@ fill_machine() {
 		--setup-hook="copy-in $(printf %q "$CACHE/$ROOT/etc/apt/sources.list.d") /etc/apt"
 }
 
-# new_machine FOLDER: makes FOLDER a machine that has just been installed.
+# new_machine DIRECTORY: makes DIRECTORY a machine that has just been installed.
 new_machine() {
 	local machine
 	need_kernel stock

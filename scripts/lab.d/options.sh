@@ -12,14 +12,18 @@ usage() {
 		  --kernel stock|debug   Debian's kernel, or one with KASAN and lockdep (stock)
 		  --kernel in-tree       the debug kernel with the project grafted in
 		  --linux 7.2|7.3        the kernels' series (7.3)
+		  --server nfsd|ganesha  the kernel's own server, or NFS-Ganesha on that kernel (nfsd)
+		  --server linux-6.1     the server boots an older kernel; there is also linux-6.12
 		  --provider rxe|siw     soft RoCE, or soft iWARP on the debug kernel (rxe)
+		  --provider pvrdma      an emulated RoCE adapter
+		  --dma MODE             how it reaches the client's memory: direct, iommu or bounce (direct)
 		  --cpus N               the client's CPUs, 1 to 8 (2)
-		  --links N              links between the guests, 1 or 2 (1)
+		  --links N              links between the guests, 1 to 4 (1)
 		  --icount               one client CPU, whose clock counts instructions
 		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
 		  --server-script FILE   run FILE with bash as root in the server, before SCRIPT
 		  --test-server          also start the scripted RPC-over-RDMA server, on port 20051
-		  --disk FOLDER          the client boots the Debian in FOLDER, with systemd, and keeps changes
+		  --disk DIRECTORY       the client boots the Debian in DIRECTORY, with systemd, and keeps changes
 	END
 }
 
@@ -42,7 +46,7 @@ accept_file() {
 }
 
 accept_disk() {
-	[[ -x $1/usr/lib/systemd/systemd ]] || refuse "the disk '$1' is not a folder with systemd in it"
+	[[ -x $1/usr/lib/systemd/systemd ]] || refuse "the disk '$1' is not a directory with systemd in it"
 	OPTION[disk]=$(realpath -- "$1")
 }
 
@@ -56,8 +60,18 @@ settle_options() {
 		: "${OPTION[timeout]:=86400}"
 	fi
 	if [[ ${OPTION[provider]} == siw ]]; then
+		[[ ${OPTION[server]} == nfsd ]] ||
+			refuse "--server ${OPTION[server]} needs --provider rxe: it runs on Debian's kernel, which has no siw"
 		[[ ${OPTION[kernel]:=debug} != stock ]] ||
 			refuse "--provider siw needs --kernel debug: Debian's kernel has no siw"
+	fi
+	if [[ ${OPTION[provider]} == pvrdma ]]; then
+		: "${OPTION[dma]:=direct}"
+		[[ -z ${OPTION[test-server]} ]] || refuse "--test-server needs a soft device: the adapter serves only the kernel"
+		[[ ${OPTION[server]} == nfsd && -z ${OPTION[disk]} ]] ||
+			refuse "--provider pvrdma works with neither --disk nor another --server"
+	else
+		[[ -z ${OPTION[dma]} ]] || refuse "--dma needs --provider pvrdma: a soft device does no DMA"
 	fi
 	if [[ ${OPTION[icount]} ]]; then
 		((${OPTION[cpus]:=1} == 1)) || refuse "--icount counts the instructions of one CPU only"
@@ -71,7 +85,7 @@ settle_options() {
 # Sets the array OPTION.
 parse_options() {
 	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [script]=""
-		[server-script]="" [test-server]="" [linux]=$SERIES [disk]="")
+		[server]=nfsd [server-script]="" [test-server]="" [linux]=$SERIES [disk]="" [dma]="")
 	case ${1:-} in
 	run | shell) OPTION[mode]=$1 ;;
 	-h | --help) usage && exit ;;
@@ -85,10 +99,14 @@ parse_options() {
 		--client) accept "$1" 'rust|c' "rust or c" "${2:-}" && shift ;;
 		--kernel) accept "$1" 'stock|debug|in-tree' "stock, debug or in-tree" "${2:-}" && shift ;;
 		--linux) accept "$1" '7\.[23]' "7.2 or 7.3" "${2:-}" && shift ;;
+		--server)
+			accept "$1" 'nfsd|ganesha|linux-6\.12?' "nfsd, ganesha, linux-6.1 or linux-6.12" "${2:-}" && shift
+			;;
 		--disk) accept_disk "${2:-}" && shift ;;
-		--provider) accept "$1" 'rxe|siw' "rxe or siw" "${2:-}" && shift ;;
+		--provider) accept "$1" 'rxe|siw|pvrdma' "rxe, siw or pvrdma" "${2:-}" && shift ;;
+		--dma) accept "$1" 'direct|iommu|bounce' "direct, iommu or bounce" "${2:-}" && shift ;;
 		--cpus) accept "$1" '[1-8]' "a number from 1 to 8" "${2:-}" && shift ;;
-		--links) accept "$1" '[12]' "1 or 2" "${2:-}" && shift ;;
+		--links) accept "$1" '[1-4]' "a number from 1 to 4" "${2:-}" && shift ;;
 		--timeout) accept "$1" '[1-9][0-9]{0,8}' "a positive number of seconds" "${2:-}" && shift ;;
 		--server-script) accept_file server-script "${2:-}" && shift ;;
 		--icount) OPTION[icount]=yes ;;

@@ -3,10 +3,11 @@
 #
 # The guests' virtual hardware. Sourced by boot, after the run's settings.
 
+MEMORY_MIB=2048
 # They would only slow the boot of a disk.
 NEEDLESS_UNITS=({getty,timers}.target {ldconfig,systemd-journal-{catalog-update,flush}}.service)
 
-# share TAG FOLDER [OPTION]: offers FOLDER to the guest over 9p.
+# share TAG DIRECTORY [OPTION]: offers DIRECTORY to the guest over 9p.
 share() {
 	QEMU+=(-fsdev "local,id=$1,path=$2,security_model=none,multidevs=remap${3:+,$3}"
 		-device "virtio-9p-pci,fsdev=$1,mount_tag=$1")
@@ -34,17 +35,46 @@ add_cpus() {
 
 # The server listens and the client connects. Nothing leads anywhere else.
 add_sockets() {
-	local listen=off host=2 nic=virtio-net-pci link
+	local listen=off host=2 nic=virtio-net-pci link place=
 	[[ $1 == client ]] || listen=on host=1
 	# rxe frees virtio-net's buffers with interrupts off, which turns lockdep off.
-	[[ $2 == stock-* ]] || nic=e1000
+	[[ $2 == stock ]] || nic=e1000
+	# vmw_pvrdma takes its addresses from a vmxnet3 at function 0 of its own slot.
+	[[ $PROVIDER != pvrdma ]] || nic=vmxnet3
 
 	QEMU+=(-chardev "socket,id=bell,path=/tmp/bell,server=${listen/on/on,wait=off}"
 		-serial chardev:bell)
 	for ((link = 1; link <= LINKS; link++)); do
+		[[ $PROVIDER != pvrdma ]] || place=,addr=1$link.0,multifunction=on
 		QEMU+=(-netdev "stream,id=link$link,server=$listen,addr.type=unix,addr.path=/tmp/link$link"
-			-device "$nic,netdev=link$link,mac=52:54:00:00:0$link:0$host,romfile=")
+			-device "$nic,netdev=link$link,mac=52:54:00:00:0$link:0$host,romfile=$place")
+		[[ $PROVIDER != pvrdma ]] || add_adapter "$1$((link - 1))" "1$link.1"
 	done
+}
+
+# add_adapter NAME ADDRESS: with posted writes, the driver would read the capabilities too soon.
+add_adapter() {
+	QEMU+=(-device '{"driver": "vfio-user-pci", "addr": "'"$2"'", "x-no-posted-writes": true,
+		"x-msg-timeout": 60000, "socket": {"type": "unix", "path": "/tmp/adapters/'"$1"'"}}')
+}
+
+# add_dma ROLE: shares the guest's memory with the adapters, and adds to APPEND. The IOMMU has to come
+# before every other device. In caching mode it tells the adapters of each mapping.
+add_dma() {
+	QEMU+=(-object "memory-backend-memfd,id=ram,size=${MEMORY_MIB}M,share=on" -machine "q35,memory-backend=ram")
+	case $1:$DMA in
+	client:iommu)
+		QEMU+=(-device "intel-iommu,caching-mode=on,intremap=off")
+		APPEND+=" intel_iommu=on iommu.strict=1"
+		;;
+	client:bounce) APPEND+=" swiotlb=force" ;;
+	esac
+}
+
+# The copy lies in /tmp, so it ends with the run.
+add_export_disk() {
+	cp --sparse=always "/lab/cache/$SERVER_DISK" /tmp/export.img
+	QEMU+=(-drive "file=/tmp/export.img,format=raw,if=virtio,cache=unsafe")
 }
 
 # A guest reads the host's time stamp counter, whose rate is half its BogoMIPS. If the guest measured
@@ -56,22 +86,31 @@ tsc_khz() {
 # start_guest client|server KERNEL: starts QEMU in the background.
 start_guest() {
 	local role=$1 kernel=/lab/cache/$2 kind=${2%-*} input
+	# The older kernels are Debian's too.
+	[[ $kind != linux-* ]] || kind=stock
 	local root=(root "/lab/cache/$ROOT" readonly=on)
-	local append="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
-	append+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${kind/in-tree/debug}"
-	counts_instructions "$role" || append+=" mitigations=off norandmaps tsc_early_khz=$(tsc_khz)"
+	APPEND="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
+	APPEND+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${kind/in-tree/debug}"
+	counts_instructions "$role" || APPEND+=" mitigations=off norandmaps tsc_early_khz=$(tsc_khz)"
 
 	if [[ $role == client && $DISK ]]; then
-		append+=" DISK=yes net.ifnames=0$(printf " systemd.mask=%s" "${NEEDLESS_UNITS[@]}")"
+		APPEND+=" DISK=yes net.ifnames=0$(printf " systemd.mask=%s" "${NEEDLESS_UNITS[@]}")"
 		root=(disk /tmp/disk)
 	fi
 
 	scripts/lab.d/initramfs "$kernel" "$RUN/guest/mount-root" >"/tmp/$role.cpio"
-	QEMU=(qemu-system-x86_64 -m 2048 -nodefaults -display none -no-reboot
-		-kernel "$kernel/vmlinuz" -initrd "/tmp/$role.cpio" -append "$append"
-		-serial "file:$RUN/$role.log")
+	QEMU=(qemu-system-x86_64 -m "$MEMORY_MIB" -nodefaults -display none -no-reboot
+		-kernel "$kernel/vmlinuz" -initrd "/tmp/$role.cpio" -serial "file:$RUN/$role.log")
+	if [[ $PROVIDER == pvrdma ]]; then
+		add_dma "$role"
+	else
+		# It would check only the network card's mappings.
+		APPEND+=" dma_debug=off"
+	fi
+	QEMU+=(-append "$APPEND")
 	add_cpus "$role"
-	add_sockets "$role" "$2"
+	add_sockets "$role" "$kind"
+	[[ $role == client || $SERVER_KIND == nfsd ]] || add_export_disk
 	share "${root[@]}"
 	share modules "$kernel/lib/modules" readonly=on
 	share src /lab/src readonly=on

@@ -9,7 +9,7 @@ root_packages() {
 	sed -e '/^#/d' -e '/^$/d' "$PROJECT/scripts/lab.d/packages" | paste -sd,
 }
 
-# bootstrap FOLDER PACKAGES [OPTION...]: going through tar leaves every file to the calling user,
+# bootstrap DIRECTORY PACKAGES [OPTION...]: going through tar leaves every file to the calling user,
 # who need not be root.
 bootstrap() {
 	mmdebstrap --variant=apt --include="$2" "${@:3}" \
@@ -22,9 +22,8 @@ bootstrap() {
 }
 
 fill_root() {
-	bootstrap "$1" "$(root_packages)"
-	sed -n "1s/ $SUITE / $SUITE-backports /p" "$CACHE/$1/etc/apt/sources.list" \
-		>"$CACHE/$1/etc/apt/sources.list.d/backports.list"
+	bootstrap "$1" "$(root_packages)" --setup-hook="sed -n '1s/ $SUITE / $SUITE-backports /p' \
+		\"\$1/etc/apt/sources.list\" >\"\$1/etc/apt/sources.list.d/backports.list\""
 }
 
 install_mmdebstrap() {
@@ -48,7 +47,7 @@ need_root() {
 }
 
 # in_root COMMAND...: runs COMMAND in the root, which sees the project at /lab/src, the cache at
-# /lab/cache and, if it is set, the folder SCRIPT_DIR at /lab/script.
+# /lab/cache and, if it is set, the directory SCRIPT_DIR at /lab/script.
 in_root() {
 	local user=()
 	((EUID == 0)) || user=(--map-root-user)

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# One run of the lab, seen from the host. Its folder, RUN, is /lab/run in both guests.
+# One run of the lab, seen from the host. Its directory, RUN, is /lab/run in both guests.
 
 # How the kernel's complaints begin. Nearly all come with a call trace as well.
 COMPLAINTS='\] +(WARNING:|BUG:|kernel BUG|Oops|Kernel panic|UBSAN:|INFO: task |rcu: INFO:|Call Trace:)'
@@ -16,26 +16,34 @@ prepare_run() {
 	local server_kernel=stock name
 	# shellcheck disable=SC2034 # for need_kernel
 	SERIES=${OPTION[linux]}
-	[[ ${OPTION[provider]} == rxe ]] || server_kernel=debug
+	[[ ${OPTION[provider]} != siw ]] || server_kernel=debug
 
 	mkdir -p "$CACHE/runs"
 	find "$CACHE/runs" -mindepth 1 -maxdepth 1 -mtime +2 -exec rm -rf {} +
 	RUN=$(mktemp -d "$CACHE/runs/$(date +%m%d-%H%M%S)-XXX")
-	mkdir "$RUN"/{out,calls,decode,builds}
+	mkdir "$RUN"/{out,calls,decode,builds,adapter}
 	: >"$RUN/output"
 
 	need_kernel "$server_kernel"
+	[[ ${OPTION[server]} == nfsd ]] || prepare_other_server "${OPTION[server]}"
+	setting SERVER_KIND "${OPTION[server]}"
 	setting SERVER_KERNEL "$KERNEL"
+	[[ ${OPTION[provider]} != pvrdma ]] || build_adapter_driver "$RUN/server-pvrdma.ko"
 	need_kernel "${OPTION[kernel]}"
 	setting CLIENT_KERNEL "$KERNEL"
+	if [[ ${OPTION[provider]} == pvrdma ]]; then
+		build_adapter_driver "$RUN/client-pvrdma.ko"
+		build_program adapter xprtrdma-adapter "$RUN"
+	fi
 	if [[ ${OPTION[client]} == rust && ${OPTION[kernel]} != in-tree && -z ${OPTION[disk]} ]]; then
 		build_module "$RUN"
 	fi
-	[[ -z ${OPTION[test-server]} ]] || build_test_server "$RUN"
+	[[ -z ${OPTION[test-server]} ]] || build_program server xprtrdma-test-server "$RUN"
 
 	# A copy, so that editing the lab does not disturb a run.
 	cp -r "$PROJECT/scripts/lab.d/guest" "$RUN/"
-	for name in mode client provider cpus links icount timeout; do
+	build_load pieces "$RUN/guest/bin"
+	for name in mode client provider dma cpus links icount timeout; do
 		setting "${name^^}" "${OPTION[$name]}"
 	done
 	setting ROOT "$ROOT"
@@ -44,7 +52,7 @@ prepare_run() {
 	setting SERVER_SCRIPT "${OPTION[server-script]##*/}"
 }
 
-# The scripts' folders reach QEMU as mounts, so it never has to parse their paths.
+# The scripts' directories reach QEMU as mounts, so it never has to parse their paths.
 boot_guests() {
 	say "booting the guests: ${OPTION[client]} client, ${OPTION[kernel]} kernel, ${OPTION[provider]}"
 	SCRIPT_DIR=${OPTION[script]:+$(dirname "${OPTION[script]}")} \
@@ -61,6 +69,7 @@ judge_run() {
 			echo "the $guest's kernel complained: ${line%$'\r'}" >>"$RUN/faults"
 		fi
 	done
+	[[ ! -s $RUN/adapter.log ]] || head -n 10 "$RUN/adapter.log" >>"$RUN/faults"
 	[[ ! -s $RUN/status ]] || status=$(<"$RUN/status")
 	if [[ -s $RUN/faults ]]; then
 		sed 's/^/lab: /' "$RUN/faults" >&2

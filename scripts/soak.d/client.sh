@@ -4,9 +4,11 @@
 # One part of the soak, as the client guest runs it.
 set -eu
 
-read -r SOAK_SEED SOAK_RECONNECTS <plan
-export SOAK_SEED SOAK_RECONNECTS
-bash ./soak.sh
+set -a
+# shellcheck source=/dev/null
+source ./plan
+set +a
+bash "./$SOAK_TEST"
 
 # What only the module still points to becomes a leak that kmemleak can see.
 [[ $CLIENT == c ]] || rmmod xprtrdma_rust

@@ -5,7 +5,7 @@
 
 # shellcheck source=/dev/null
 source /lab/run/settings
-export CLIENT KERNEL PROVIDER LINKS
+export CLIENT KERNEL PROVIDER DMA LINKS SERVER_KIND
 export PATH=/lab/guest/bin:/usr/sbin:/usr/bin HOME=/root OUT=/lab/run/out
 export SERVER=192.0.2.1 SERVER6=2001:db8:1::1 EXPORT=/export
 
@@ -22,12 +22,22 @@ set_names() {
 	sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
 }
 
-start_links() {
-	local host=2 nic=e1000 networks=(192.0.2 198.51.100) link
-	[[ $ROLE == client ]] || host=1
+# rdma_ucm keeps rdma_cm loaded while a test swaps the clients.
+load_drivers() {
+	local nic=e1000
 	[[ $KERNEL == debug ]] || nic=virtio_net
-	# rdma_ucm keeps rdma_cm loaded while a test swaps the clients.
-	modprobe -a "$nic" "${PROVIDER/rxe/rdma_rxe}" rdma_ucm
+	if [[ $PROVIDER == pvrdma ]]; then
+		modprobe -a vmxnet3 ib_uverbs rdma_ucm
+		insmod "/lab/run/$ROLE-pvrdma.ko"
+	else
+		modprobe -a "$nic" "${PROVIDER/rxe/rdma_rxe}" rdma_ucm
+	fi
+}
+
+start_links() {
+	local host=2 networks=(192.0.2 198.51.100 203.0.113 198.18.0) link
+	[[ $ROLE == client ]] || host=1
+	load_drivers
 	echo 0 | tee /proc/sys/net/ipv6/conf/*/accept_dad >/dev/null
 	ip link set lo up
 	for ((link = 0; link < LINKS; link++)); do
@@ -36,7 +46,11 @@ start_links() {
 			address add ${networks[link]}.$host/24 dev eth$link
 			address add 2001:db8:$((link + 1))::$host/64 dev eth$link
 		END
-		rdma link add "rdma$link" type "$PROVIDER" netdev "eth$link"
+		if [[ $PROVIDER == pvrdma ]]; then
+			rdma dev set "vmw_pvrdma$link" name "rdma$link"
+		else
+			rdma link add "rdma$link" type "$PROVIDER" netdev "eth$link"
+		fi
 	done
 	for ((link = 0; link < LINKS; link++)); do
 		until [[ $(<"/sys/class/net/eth$link/operstate") == up ]]; do sleep 0.1; done
@@ -47,4 +61,6 @@ start_links() {
 open_bell() {
 	exec {BELL}<>/dev/ttyS1
 	stty raw -echo clocal <&"$BELL"
+	# Reading it with a time limit is a pause that starts no process.
+	mkfifo /run/never
 }

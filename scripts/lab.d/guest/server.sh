@@ -1,18 +1,19 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# The server's part of init: start nfsd, then serve the client's on_server calls.
+# The server's part of init: start the NFS server, then serve the client's on_server calls.
 
-# NFSv4 must export every folder above $EXPORT, and an overlay cannot be exported. So nfsd gets
-# a root of its own, /srv.
-make_export() {
-	mount -t tmpfs -o mode=755 srv /srv
-	mount --mkdir -t tmpfs -o size=80% export "/srv$EXPORT"
-	mount --mkdir --bind "/srv$EXPORT" "$EXPORT"
-	printf '%s\n' "[general]" "pipefs-directory=/run/rpc_pipefs" "[exports]" "rootdir=/srv" \
-		>/etc/nfs.conf
-	printf '%s\n' "/ *(ro,insecure,no_subtree_check,fsid=0)" \
-		"$EXPORT *(rw,insecure,no_root_squash,no_subtree_check,fsid=1)" >/etc/exports
+# mount_export DIRECTORY: the nfsd of Linux 6.1 returns wrong data from the holes of a tmpfs, so the
+# other servers get a disk.
+mount_export() {
+	if [[ $SERVER_KIND == nfsd ]]; then
+		mount --mkdir -t tmpfs -o size=80% export "$1"
+	else
+		modprobe -a virtio_blk ext4
+		mount --mkdir -t ext4 /dev/vda "$1"
+		rmdir "$1/lost+found"
+		chmod 1777 "$1"
+	fi
 }
 
 answer() {
@@ -31,17 +32,8 @@ start_test_server() {
 	done
 }
 
-modprobe -a nfsd rpcrdma
-mount -t nfsd nfsd /proc/fs/nfsd
-mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
-make_export
-exportfs -r
-# Remembers clients, so that they can reclaim their state after a restart of nfsd.
-nfsdcld
-rpc.mountd
-nfsd_start
-echo Y >/proc/fs/lockd/nlm_end_grace
-until [[ $(</proc/fs/nfsd/v4_end_grace) == Y ]]; do sleep 0.1; done
+# shellcheck source=/dev/null
+source "/lab/guest/${SERVER_KIND/linux-*/nfsd}.sh"
 [[ ! -e /lab/run/xprtrdma-test-server ]] || start_test_server
 
 if [[ $SERVER_SCRIPT ]]; then

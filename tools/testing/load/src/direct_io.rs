@@ -44,12 +44,12 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub fn new(folder: &Path, work: &str, bytes: usize, depth: usize) -> Result<Self> {
+    pub fn new(directory: &Path, work: &str, bytes: usize, depth: usize) -> Result<Self> {
         let mut options = File::options();
         options.read(true).write(true).custom_flags(libc::O_DIRECT);
         let mut queue = Self {
             context: 0,
-            file: options.open(folder.join("data"))?,
+            file: options.open(directory.join("data"))?,
             buffer: vec![Page([0x5a; 4096]); bytes.div_ceil(4096)],
             opcode: if work == "read" { PREAD } else { PWRITE },
             bytes,

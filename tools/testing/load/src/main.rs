@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Usage: `load MOUNT FOLDER WORK:BYTES:DEPTH:COUNT...`
+//! Usage: `load MOUNT DIRECTORY WORK:BYTES:DEPTH:COUNT...`
 //!
-//! Runs each workload in FOLDER of an NFS mount, and prints what it cost as a line of JSON. fio does
+//! Runs each workload in DIRECTORY of an NFS mount, and prints what it cost as a line of JSON. fio does
 //! not fit here: starting one of its jobs costs more instructions than a whole sample.
 
 mod counters;
@@ -25,16 +25,16 @@ trait Workload {
     fn run(&mut self, count: usize) -> Result<Vec<Duration>>;
 }
 
-fn measure(mount: &str, folder: &Path, case: &str) -> Result<()> {
+fn measure(mount: &str, directory: &Path, case: &str) -> Result<()> {
     let [work, bytes, depth, count] = case.split(':').collect::<Vec<_>>()[..] else {
         return Err(format!("'{case}' is not WORK:BYTES:DEPTH:COUNT").into());
     };
     let (bytes, depth, count): (usize, usize, usize) =
         (bytes.parse()?, depth.parse()?, count.parse()?);
     let mut workload: Box<dyn Workload> = match work {
-        "getattr" => Box::new(metadata::Threads::new(folder, depth, metadata::getattr)?),
-        "create" => Box::new(metadata::Threads::new(folder, depth, metadata::create)?),
-        "read" | "write" => Box::new(direct_io::Queue::new(folder, work, bytes, depth)?),
+        "getattr" => Box::new(metadata::Threads::new(directory, depth, metadata::getattr)?),
+        "create" => Box::new(metadata::Threads::new(directory, depth, metadata::create)?),
+        "read" | "write" => Box::new(direct_io::Queue::new(directory, work, bytes, depth)?),
         _ => return Err(format!("there is no work '{work}'").into()),
     };
 
@@ -65,10 +65,10 @@ fn measure(mount: &str, folder: &Path, case: &str) -> Result<()> {
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
-    let [mount, folder, cases @ ..] = &arguments[..] else {
-        return Err("usage: load MOUNT FOLDER WORK:BYTES:DEPTH:COUNT...".into());
+    let [mount, directory, cases @ ..] = &arguments[..] else {
+        return Err("usage: load MOUNT DIRECTORY WORK:BYTES:DEPTH:COUNT...".into());
     };
     cases
         .iter()
-        .try_for_each(|case| measure(mount, Path::new(folder), case))
+        .try_for_each(|case| measure(mount, Path::new(directory), case))
 }

@@ -14,16 +14,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// A thread's own folder: they would wait for each other in a shared one.
+/// A thread's own directory: they would wait for each other in a shared one.
 pub struct Place {
-    folder: File,
+    directory: File,
     new_file: PathBuf,
 }
 
 type Operation = fn(&Place) -> io::Result<()>;
 
 pub fn getattr(place: &Place) -> io::Result<()> {
-    let (fd, mut status) = (place.folder.as_raw_fd(), MaybeUninit::uninit());
+    let (fd, mut status) = (place.directory.as_raw_fd(), MaybeUninit::uninit());
     let flags = libc::AT_EMPTY_PATH | libc::AT_STATX_FORCE_SYNC;
     // SAFETY: The path is a C string, and `status` has room for the result.
     match unsafe {
@@ -58,7 +58,7 @@ impl Threads {
             let path = top.join(format!("thread-{number}"));
             fs::create_dir_all(&path)?;
             let place = Place {
-                folder: File::open(&path)?,
+                directory: File::open(&path)?,
                 new_file: path.join("new"),
             };
             let (report, (order, counts)) = (report.clone(), channel());

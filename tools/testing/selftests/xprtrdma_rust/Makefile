@@ -30,6 +30,7 @@ TEST_PROGS += trunking.sh
 TEST_PROGS += devices.sh
 TEST_PROGS += swap.sh
 TEST_PROGS += siw.sh
+TEST_PROGS += buffers.sh
 TEST_PROGS += monitoring.sh
 TEST_PROGS += tracing.sh
 TEST_PROGS += errors.sh
@@ -48,14 +49,24 @@ TEST_PROGS += send_queue.sh
 TEST_PROGS += liveness.sh
 TEST_PROGS += configfs.sh
 TEST_PROGS += multipath.sh
+TEST_PROGS += resends.sh
+TEST_PROGS += long_delays.sh
+TEST_PROGS += outages.sh
+TEST_PROGS += path_faults.sh
 TEST_PROGS += failover.sh
 TEST_PROGS += collisions.sh
 TEST_PROGS += dead_server.sh
+TEST_PROGS += unaligned.sh
+TEST_PROGS += sg_gaps.sh
+TEST_PROGS += adapter_limits.sh
+TEST_PROGS += adapter_faults.sh
+TEST_PROGS += trial.sh
 TEST_PROGS += soak.sh
 TEST_PROGS += low_memory.sh
+TEST_PROGS += memory_pressure.sh
 TEST_PROGS += allocations.sh
 
 TEST_FILES := lib.sh lib settings
 
-# Present when this folder lies in a kernel tree.
+# Present when this directory lies in a kernel tree.
 -include ../lib.mk

@@ -3,7 +3,8 @@
 #
 # Each allocation of a mount, a reconnect and I/O fails in turn. A mount may then fail with ENOMEM;
 # nothing else may fail at all.
-# lab: --cpus 1
+# labs: debug
+# slow: it makes a mount or a connection for each allocation; low_memory.sh fails them all at once
 # timeout: 1800
 source "$(dirname "$0")/lib.sh"
 source "$LIB/allocator.sh"

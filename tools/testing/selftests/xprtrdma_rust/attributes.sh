@@ -3,7 +3,8 @@
 #
 # Extended attributes and ACLs, small and large. The server sets those that are read, so that the
 # client has nothing cached.
-# lab: --cpus 1 --links 2
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/acls.sh"
 

@@ -3,7 +3,8 @@
 #
 # A connection ends while something else is ending its calls, or its mount. The pauses only spread
 # the events over the teardown: every order must end well.
-# lab: --cpus 1 --links 2
+# labs: races
+# more labs: direct bounce iommu
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/nfsd.sh"
@@ -11,13 +12,14 @@ source "$LIB/victims.sh"
 
 # A victim whose chunk the server holds needs an invalidation, on a queue pair that is being drained.
 kill_during_restart() {
-	local folder restart victim
+	local directory restart victim
+	allow_stale_keys
 	nfs_mount 3
 	defer await_end_of_grace
 	mkdir "$DIR"/{1..8}
 	delay_server 100
-	for folder in "$DIR"/{1..8}; do
-		start_victim keep_listing "$folder"
+	for directory in "$DIR"/{1..8}; do
+		start_victim keep_listing "$directory"
 	done
 	await_more reply_segments 8
 
@@ -45,6 +47,7 @@ reads_again() {
 # one is being made. Each has its own descriptor, or they would take turns.
 soft_timeouts() {
 	local call file files=() jobs=() message sum
+	allow_stale_keys
 	nfs_mount 3 rdma,soft,timeo=30,retrans=1
 	sum=$(server_file file 65536)
 	for call in {0..5}; do
@@ -86,7 +89,11 @@ is_unmounted() {
 remove_and_unmount() {
 	local orders removal unmount deadline=$((SECONDS + 120))
 	local replace="link delete rdma0"$'\n'"link add rdma0 type $PROVIDER netdev eth0"
-	exec {orders}> >(exec rdma -b -)
+	if has_adapter; then
+		exec {orders}> >(read -r && reload_adapter)
+	else
+		exec {orders}> >(exec rdma -b -)
+	fi
 	removal=$!
 	nfs_mount 3
 	dd if=/dev/zero of="$DIR/file" bs=8k count=1 conv=fsync status=none

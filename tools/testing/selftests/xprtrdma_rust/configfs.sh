@@ -3,7 +3,8 @@
 #
 # What the files of a multipath entry accept and refuse. bash writes each line on its own, and cat
 # writes all at once.
-# lab: --cpus 1 --links 2
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -44,6 +45,8 @@ untidy() {
 	accepts "$1" server $'\n '"$SERVER"$' \r\n\n' "$SERVER"
 	accepts "$1" tos $' 96\r\n\r\n' 96
 	accepts "$1" tos $'\n' ""
+	accepts "$1" resend $' Same-Source\r\n' same-source
+	accepts "$1" resend $'\n' any
 }
 
 mistakes() {
@@ -53,6 +56,7 @@ mistakes() {
 	refuses "$1" paths "$good"$'\n10.0.1.2 ::1\n' "line 3, '10.0.1.2 ::1': mixed families"
 	refuses "$1" paths "$good"$'\e[2J%s\n' "line 2, '\\x1b[2J%s': not a pair"
 	refuses "$1" server $'10.0.0.1\n10.0.0.2\n' "line 2, '10.0.0.2': the file takes one value"
+	refuses "$1" resend never "line 1, 'never': give any or same-source"
 	refuses "$1" tos 256 "line 1, '256': not a traffic class"
 	accepts "$1" paths "$good" "${good%?}"
 }

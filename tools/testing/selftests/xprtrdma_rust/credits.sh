@@ -3,6 +3,8 @@
 #
 # Core rule 2: a reply sets the credits to the server's grant, but not above the client's maximum,
 # and the window follows.
+# labs: stock:4.2
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 
 SERVER_GRANT=/proc/sys/sunrpc/svc_rdma/max_requests

@@ -2,8 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A server dies while it holds every credit, so that no call can be sent to find out.
-# "make bench" measures how soon a probe does.
-# lab: --cpus 1 --links 2
+# labs: waits
+# more labs: direct
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -33,6 +33,7 @@ crash() {
 	start=$SECONDS
 	wait_until 180 "a new connection" counter_exceeds connects 1
 	echo "connected again $((SECONDS - start)) s after the server's return"
+	! is_rust || expect "seconds until then" $((SECONDS - start)) -le 6
 	for job in "${jobs[@]}"; do
 		wait "$job"
 	done

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The server recalls a delegation over the client's own connection (RFC 8167).
-# lab: --cpus 1
+# labs: debug:4.2
 source "$(dirname "$0")/lib.sh"
 
 # Opens a new file, as HELD, and succeeds if it came with a delegation. The server grants none

@@ -2,9 +2,11 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A mount outlives its device, and works in a network namespace.
-# lab: --cpus 1 --links 2
+# labs: direct bounce iommu
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
+source "$LIB/namespace.sh"
 source "$LIB/log.sh"
 source "$LIB/removal.sh"
 
@@ -21,30 +23,8 @@ removal_when_idle() {
 	nfs_unmount reconnected
 }
 
-has_interface() {
-	[[ -e /sys/class/net/$1 ]]
-}
-
-# Only the namespace has link 2. It ends, and gives eth1 back, once the transport lets go of it.
 namespace() {
-	local inside=(nsenter --net=/run/netns/tenant)
-	remove_device 1
-	defer restore_interface 1
-	defer wait_until 60 "the namespace to end" has_interface eth1
-	ip netns add tenant
-	defer ip netns delete tenant
-	ip link set eth1 netns tenant
-	"${inside[@]}" ip -batch - <<-END
-		link set lo up
-		link set eth1 up
-		address add $CLIENT2/24 dev eth1
-	END
-	"${inside[@]}" rdma link add tenant0 type rxe netdev eth1
-	defer "${inside[@]}" rdma link delete tenant0
-	! ip route get "$SERVER2" &>/dev/null || fail "the first namespace still reaches $SERVER2"
-
-	# shellcheck disable=SC2317 # nfs_mount calls it
-	mount.nfs() { "${inside[@]}" mount.nfs "$@"; }
+	use_namespace
 	allow_disconnects
 	nfs_mount 4.2 rdma "$SERVER2"
 	expect_transport device = tenant0
@@ -57,5 +37,5 @@ namespace() {
 
 VERSIONS="4.2" for_versions "the device is removed and added under load" removal_under_load
 add_case "the device is removed and added under an idle mount" removal_when_idle
-add_case "a mount in a network namespace" namespace
+has_adapter || add_case "a mount in a network namespace" namespace
 run_cases

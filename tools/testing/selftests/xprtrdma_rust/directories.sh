@@ -2,18 +2,20 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A large directory comes back in Reply chunks.
-# lab: --cpus 1
+# labs: stock bounce:4.2
+# more labs: debug direct iommu
 source "$(dirname "$0")/lib.sh"
 
 large_directory() {
 	local names="seq -f entry-%g-$PADDING 1000" before
 	nfs_mount "$1"
 	on_server "mkdir $REMOTE/large && cd $REMOTE/large && $names | xargs touch"
-	before=$(counter reply_segments)
+	before=$(counter placed_bytes)
 	expect "checksum of the names" \
 		"$(find "$DIR/large" -mindepth 1 -printf '%f\n' | LC_ALL=C sort | cksum)" = \
 		"$($names | LC_ALL=C sort | cksum)"
-	expect_counter reply_segments -gt "$before"
+	# On NFS 4, a GETATTR has a Reply chunk too, so only the bytes tell.
+	expect_counter placed_bytes -gt $((before + 1000 * ${#PADDING}))
 	nfs_unmount
 }
 

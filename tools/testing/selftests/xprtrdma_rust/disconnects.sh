@@ -2,6 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Calls that a lost connection cut off are sent again, and no data goes wrong.
+# labs: races:4.2
+# more labs: iommu
 source "$(dirname "$0")/lib.sh"
 
 DISCONNECTS=4

@@ -3,7 +3,7 @@
 #
 # What a mount or a call is told when something is wrong, and how soon. The Rust client also logs
 # the cause and shows it in debugfs.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: waits
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -24,7 +24,10 @@ no_route() {
 }
 
 no_neighbour() {
-	mount_fails "$ABSENT" 20049 "Protocol error" "cannot resolve the server's address; check"
+	local error="No route to host"
+	# mount.nfs takes this one as final, whatever retry= says.
+	is_rust || error="Protocol error"
+	mount_fails "$ABSENT" 20049 "$error" "cannot resolve the server's address; check"
 	expect "seconds until the mount failed" "$TOOK" -ge 4
 	# The C client's own wait can end just before the answer, and then it starts again.
 	! is_rust || expect "seconds until the mount failed" "$TOOK" -le 9
@@ -137,7 +140,7 @@ rate_limit() {
 add_case "no RDMA device for the route is EPROTO" no_device
 add_case "no listener is ECONNREFUSED" no_listener
 add_case "no route is ENETUNREACH" no_route
-add_case "an address that does not resolve is EPROTO after 5 s" no_neighbour
+add_case "an address that does not resolve is EHOSTUNREACH after 5 s" no_neighbour
 add_case "RDMA_ERROR fails one call with EIO" rdma_error
 add_case "an RPC timeout disconnects" timeout_disconnects
 add_case "a soft mount fails calls without a server, and recovers" soft_mount

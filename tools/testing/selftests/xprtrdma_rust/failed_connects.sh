@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Connection requests that the server rejects or leaves unanswered, and what else may happen then.
-# lab: --cpus 1 --test-server
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/scripted.sh"

@@ -3,7 +3,8 @@
 #
 # Transports leave a path that fails or is removed, and come back, under a load that verifies its
 # data and ends at any error.
-# lab: --cpus 1 --links 2
+# labs: direct bounce iommu
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -32,7 +33,7 @@ link_loss() {
 	# The cause varies: rxe fails a retry at once if a registration is among what it repeats.
 	expect_logged "path $PATH1: down: " -eq 1
 
-	mend_link 0
+	restore_link 0
 	await_spread 2 2
 	expect_logged "path $PATH1: up again" -eq 1
 	expect_path "$PATH2" failovers -eq 0

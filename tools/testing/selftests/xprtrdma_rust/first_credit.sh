@@ -3,6 +3,8 @@
 #
 # Core rule 5: a new connection has one credit, so one call is on the wire until the first reply
 # (RFC 8166, 3.3.3). Replies are slow here, which gives a second call ample time to show.
+# labs: debug:4.1
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 
 RECONNECTS=2

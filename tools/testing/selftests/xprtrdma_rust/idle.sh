@@ -3,8 +3,7 @@
 #
 # A connection closes after 300 idle seconds, and the next call makes a new one. NFS 3 only: NFS 4
 # renews its lease, so it is never idle.
-# lab: --kernel stock
-# boot: own
+# labs: waits
 source "$(dirname "$0")/lib.sh"
 
 has_no_connection() {

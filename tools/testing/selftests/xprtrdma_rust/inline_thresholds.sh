@@ -3,7 +3,8 @@
 #
 # Core rule 4: a message goes inline only if it fits the threshold together with its transport
 # header. The two thresholds differ here, so that mixing them up shows too.
-# lab: --cpus 1
+# labs: stock:4.2
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 
 # More than the transport, RPC and NFS headers of a READ or WRITE take together. The C client

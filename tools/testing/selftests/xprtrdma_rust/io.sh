@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # fio writes blocks of 1 byte to 1 MiB, reads them back and verifies them.
-# lab: --cpus 1
+# labs: stock direct:4.2 bounce:3 iommu:4.2
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 
 # At the default thresholds, READ and WRITE leave the inline buffers between 3800 and 4096 bytes.

@@ -3,7 +3,7 @@
 #
 # krb5, krb5i and krb5p against MIT's KDC. The last two cover the whole message, so their payloads
 # cannot travel apart from it.
-# lab: --cpus 1 --links 2
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/realm.sh"
 
@@ -75,6 +75,33 @@ read_in_new_context() {
 	nfs_unmount
 }
 
+as_second_user() {
+	setpriv --reuid 1000 --regid 1000 --clear-groups "$@"
+}
+
+# SUNRPC sizes every reply by the mount's first verifier. The second user's ticket has a session key
+# whose checksums are 12 bytes longer.
+longer_verifier() {
+	local cache=/tmp/krb5cc_1000 size
+	nfs_mount "$1" rdma,sec=krb5 server
+	on_server "seq -s , 100000 119999 >$REMOTE/file && chmod a+rX $REMOTE $REMOTE/file"
+	seq -s , 100000 119999 >"$SCRATCH/data"
+	cmp "$DIR/file" "$SCRATCH/data"
+
+	defer on_server "kadmin.local del_string nfs/server session_enctypes"
+	on_server "kadmin.local set_string nfs/server session_enctypes aes256-cts-hmac-sha384-192"
+	defer rm -f "$cache"
+	kinit -k -c "$cache" -S nfs/server nfs/client
+	expect "tickets with the longer checksum" "$(klist -e "$cache" | grep -c 'tkt): aes256-cts-hmac-sha384')" -eq 1
+	chown 1000 "$cache"
+	for size in 601 70001; do
+		expect "checksum of $size bytes" \
+			"$(as_second_user dd if="$DIR/file" iflag=direct bs="$size" count=1 status=none | cksum)" = \
+			"$(head -c "$size" "$SCRATCH/data" | cksum)"
+	done
+	nfs_unmount
+}
+
 start_realm || fail "cannot set up the realm"
 trap stop_realm EXIT
 VERSIONS="4.1" for_versions krb5 flavour krb5
@@ -83,4 +110,5 @@ VERSIONS="3" for_versions krb5p flavour krb5p
 VERSIONS="4.2" for_versions "krb5p with physical addressing" physical
 VERSIONS="4.1" for_versions "krb5p across a disconnect" disconnects
 VERSIONS="3" for_versions "a new krb5 context starts with a READ" read_in_new_context
+VERSIONS="3 4.1" for_versions "a second user has a longer verifier" longer_verifier
 run_cases

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The module's KUnit suites: one result for each of their cases.
-# lab: --cpus 1
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 
 KUNIT=/sys/kernel/debug/kunit

@@ -3,7 +3,7 @@
 #
 # The server's replies arrive, but its acknowledgements do not. So no Send completes, and no local
 # invalidation behind it. The client may give the connection up meanwhile.
-# lab: --cpus 1 --test-server
+# labs: races
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 
@@ -85,7 +85,27 @@ too_many_callbacks() {
 	scripted_unmount reconnected
 }
 
+# The reply waits for its fence, and pins the request. With this time-out the device would try for
+# eight minutes, as TCP does for an iWARP peer that has stopped reading.
+killed_behind_fence() {
+	need_rust "setting that stalls a fence"
+	set_tunable rdma_ack_timeout 24
+	scripted_mount "set invalidate false"
+	stat "$MNT/fixture/0" >/dev/null
+	drop_acknowledgements
+	get_counter local_invalidations
+	in_background exec ls "$MNT/fixture/0" >/dev/null
+	wait_until 60 "the fence" counter_exceeds local_invalidations "$REPLY"
+	kill -KILL "$JOB"
+	wait_until 30 "the killed task to end" has_ended "$JOB"
+	await_log "connection lost: an abandoned call's memory had to be taken from the server"
+	restore_acknowledgements
+	right_read 8192
+	scripted_unmount reconnected
+}
+
 add_case "replies come before their calls' Sends complete" reply_before_send_completion
 add_case "a second reply comes while the invalidation is pending" duplicate_while_invalidating
 add_case "more callbacks than twice the grant" too_many_callbacks
+add_case "a task is killed while its invalidation cannot complete" killed_behind_fence
 run_cases

@@ -9,6 +9,9 @@ if [[ ! -v SERVER ]]; then
 	echo "1..0 # SKIP this test needs the lab's server guest"
 	exit "$KSFT_SKIP"
 fi
+# shellcheck source=/dev/null
+source /lab/guest/on-server.sh
+source "$LIB/adapter.sh"
 source "$LIB/mounts.sh"
 source "$LIB/data.sh"
 source "$LIB/faults.sh"

@@ -2,18 +2,20 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Probes leave a slow server and an idle mount alone. dead_server.sh shows what they are for.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: waits
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/outages.sh"
 
-# expect_probes_in SECONDS OPERATOR COUNT
+# expect_probes_in SECONDS FEWEST MOST
 expect_probes_in() {
 	local before
 	is_rust || return 0
 	before=$(transport probes)
 	pause "$1"
-	expect "probes in $1 s" $(($(transport probes) - before)) "$2" "$3"
+	get_transport probes
+	expect "probes in $1 s" $((REPLY - before)) -ge "$2"
+	expect "probes in $1 s" $((REPLY - before)) -le "$3"
 }
 
 stall() {
@@ -22,13 +24,13 @@ stall() {
 	nfs_mount 3 rdma,timeo=6000
 	start_stalled_call
 	end=$((SECONDS + 46))
-	expect_probes_in 10 -ge 2
+	expect_probes_in 10 2 11
 	if is_rust; then
 		set_tunable rdma_probe_seconds 0
 		pause 1
-		expect_probes_in 5 -eq 0
+		expect_probes_in 5 0 0
 		write_value /proc/sys/sunrpc/rdma_probe_seconds 5
-		expect_probes_in 12 -le 3
+		expect_probes_in 12 1 3
 		write_value /proc/sys/sunrpc/rdma_probe_seconds 1
 	fi
 	((SECONDS >= end)) || pause $((end - SECONDS))

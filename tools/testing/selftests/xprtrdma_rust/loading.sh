@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Loading on demand, by the names that SUNRPC and rdma-core ask for, and module parameters.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 source "$LIB/log.sh"
 
@@ -39,13 +39,19 @@ aliases() {
 	done
 }
 
+# mounts_with_our_module [OPTIONS HOST]
+mounts_with_our_module() {
+	nfs_mount 4.2 "$@"
+	: >"$DIR/file"
+	expect "the clients that are loaded" "$(grep -oE '^(rpcrdma|xprtrdma_rust)' /proc/modules)" = "$OUR_MODULE"
+	nfs_unmount
+}
+
 # by_mount OPTIONS HOST
 by_mount() {
 	prefer_our_module
 	unload
-	nfs_mount 4.2 "$1" "$2"
-	: >"$DIR/file"
-	nfs_unmount
+	mounts_with_our_module "$1" "$2"
 }
 
 # rdma-core's order is the other way round, which is the easier one.
@@ -54,9 +60,7 @@ at_boot() {
 	unload
 	modprobe svcrdma
 	modprobe xprtrdma
-	nfs_mount 4.2
-	: >"$DIR/file"
-	nfs_unmount
+	mounts_with_our_module
 }
 
 parameters() {

@@ -3,7 +3,8 @@
 #
 # A call that is too long to go inline, and has no data item to split off, goes whole in a Read
 # chunk at position zero (RFC 8166, 3.5.3). Setting a large ACL is such a call.
-# lab: --cpus 1
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 
 ENTRIES=300

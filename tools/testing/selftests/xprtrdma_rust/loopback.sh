@@ -32,7 +32,7 @@ start_link() {
 	defer rdma link delete "$LINK"
 }
 
-# The folder is NFS 4's root, and what nfs-utils store is the test's own.
+# The directory is NFS 4's root, and what nfs-utils store is the test's own.
 start_nfsd() {
 	mount --mkdir -t tmpfs export "$SCRATCH/export"
 	defer umount --lazy "$SCRATCH/export"

@@ -2,9 +2,10 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Writeback is what frees memory, so it has to go on when there is none.
-# lab: --cpus 1
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/allocator.sh"
+source "$LIB/xprts.sh"
 
 # Opening a file may need a larger buffer, so the files are open beforehand.
 nothing_to_allocate() {
@@ -34,6 +35,28 @@ nothing_to_allocate() {
 	nfs_unmount
 }
 
+# OPEN needs a larger buffer, and the first one has left that in the stock. The first of many WRITEs
+# takes it and so returns it first, beneath those of the others.
+buried_buffer() {
+	local file
+	need_rust "shared buffers"
+	allow_allocation_failures
+	nfs_mount 4.2 rdma,wsize=4096
+	on_server "echo text >$REMOTE/other"
+	exec {file}>"$DIR/file"
+	delay_server 200
+	dd if=/dev/zero bs=64k count=1 conv=fsync status=none 1>&"$file"
+	stop_delay
+
+	fail_all_allocations
+	expect "what was read" "$(timeout -s KILL 60 cat "$DIR/other")" = text
+	get_failures
+	stop_failing
+	expect "allocations that failed" "$REPLY" -gt 0
+	exec {file}>&-
+	nfs_unmount
+}
+
 failures_exceed() {
 	get_failures
 	((REPLY > $1))
@@ -49,6 +72,7 @@ no_receives() {
 	nfs_mount 3
 	start_verified_load "$DIR"
 	await_progress
+	find_xprts
 	! is_rust || granted=$(transport credits)
 
 	fail_all_allocations
@@ -58,7 +82,8 @@ no_receives() {
 		inject_disconnect
 		await_more receives 2
 		wait_until 60 "an allocation to fail" failures_exceed "$failures"
-		expect_transport credits -lt "${granted:-}"
+		# Opening a file in debugfs is one of the module's allocations.
+		! is_rust || expect credits $(($(xprt_info "$MAIN" cong_win) / 256)) -lt "$granted"
 	done
 	stop_failing
 	await_progress
@@ -106,6 +131,7 @@ connect_during_reclaim() {
 
 read_symbols
 VERSIONS="4.2" for_versions "writeback while every allocation fails" nothing_to_allocate
+add_case "a call finds a buffer that has grown before" buried_buffer
 add_case "disconnects while no Receive can be allocated" no_receives
 VERSIONS="3" for_versions "writeback reconnects while memory is reclaimed" connect_during_reclaim
 run_cases

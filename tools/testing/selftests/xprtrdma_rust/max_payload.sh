@@ -3,7 +3,7 @@
 #
 # Core rule 3: the transport advertises no larger payload than the chunk lists that fit its inline
 # buffers can describe.
-# lab: --cpus 1
+# labs: debug:3
 source "$(dirname "$0")/lib.sh"
 
 PAGE=4096 FIXED_HEADER=28 READ_SEGMENT=24 WRITE_SEGMENT=16 MIB=1048576

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The counters in mountstats are right, and the tools of nfs-utils read them.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 
 FIELDS=(name port binds connects connect_seconds idle_seconds sends receives bad_xids in_flight

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Mounting by each netid, and the statistics that tools parse by position.
-# lab: --cpus 1
+# labs: stock
+# more labs: debug direct
 source "$(dirname "$0")/lib.sh"
 
 over_ipv4() {

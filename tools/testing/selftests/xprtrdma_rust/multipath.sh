@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Which path a connection takes. failover.sh changes that under load.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -11,12 +11,6 @@ source "$LIB/paths.sh"
 source "$LIB/xprts.sh"
 
 TRACING=/sys/kernel/tracing
-
-# Calls once, for waits that need the mount to be in use.
-with_call() {
-	stat -f "$DIR" >/dev/null
-	"$@"
-}
 
 path_is() {
 	get_path "$1" state

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Debian's nfstest_rdma, which checks chunk lists and RDMA operations in packet captures.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 
 # The C client fails none of its 973 checks. Their number follows that of the segments offered.

@@ -1,8 +1,10 @@
 #!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
-# Servers that are correct but unlike nfsd, or unlike what they were before a reconnect.
-# lab: --cpus 1 --test-server
+# Servers that are unlike nfsd, or unlike what they were before a reconnect. Some bend the RFCs, but
+# none in a way that could misplace data.
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 
@@ -129,10 +131,100 @@ short_heads() {
 	scripted_unmount
 }
 
+# Each line has what is done, its size or number, and the bend. 8,191 bytes come in a Write chunk
+# with a second segment for the padding, and 601 or fewer inline.
+HARMLESS="read 8191 missing-segment
+read 8191 extra-segment
+read 8191 split
+read 8191 round-up
+read 8191 discriminator
+read 8191 extra-reply-chunk
+read 8191 overwrite
+read 8192 withhold 3
+last-read 0 no-segments
+last-read 301 offered-lengths
+read 1 padding 1
+read 3 padding 3
+read 601 padding 0
+readdir 1 extra-segment
+readdir 2 split
+readdir 3 extra-write-chunk
+fsstat 0 extra-write-chunk"
+
+# A mount whose first READ reply has no attributes expects none in later ones.
+LONG_HEADS="read 8192 no-attributes
+read 8192 verifier 0
+read 601 verifier 0
+read 8191 verifier 400
+read 8191 verifier 0
+read 601 verifier 400
+read 601 verifier 0
+fsstat 0 verifier 400
+fsstat 0 verifier 0"
+
+# accepted TABLE: tries every line before it fails, so that one run shows all outcomes.
+accepted() {
+	local call size bend wrong=0
+	scripted_mount
+	while read -r call size bend; do
+		tell "on 1 ${call#last-} $bend"
+		case $call in
+		read) try_read "$size" ;;
+		last-read) try_last_read "$size" ;;
+		readdir) try_listing "$size" ;;
+		fsstat) judge nfs stat -f -c %T "$MNT" ;;
+		esac
+		echo "$call $size, $bend: $OUTCOME"
+		[[ $OUTCOME == "the right data" ]] || wrong=$((wrong + 1))
+	done <<<"$1"
+	expect "replies that did not give the right data" "$wrong" -eq 0
+	expect_counter bad_replies -eq 0
+	scripted_unmount
+}
+
+# A symbolic link is inline only if the threshold has room for the longest one.
+unpadded_link() {
+	set_thresholds 8192 8192
+	scripted_mount "set threshold 8192; on 1 readlink padding 0"
+	judge "$FIXTURE_LINK" readlink "$MNT/fixture/link"
+	expect_right_data "a symbolic link"
+	scripted_unmount
+}
+
+right_listing() {
+	try_listing "$1"
+	expect_right_data "a listing"
+}
+
+# encoded_again CALL COMMAND...: SUNRPC sizes a reply's head by the last verifier that it has seen,
+# but keeps the total of the first encoding. So the second leaves less than nothing for the tail.
+encoded_again() {
+	tell "zero; on 1 $1 hold; on 1 fsstat verifier 64"
+	in_background "${@:2}"
+	await_server held 1
+	stat -f "$MNT" >/dev/null
+	tell disconnect
+	finish
+}
+
+growing_verifier() {
+	scripted_mount
+	encoded_again read right_read 601
+	encoded_again read right_read 8191
+	encoded_again readdir right_listing 0
+	expect_counter connects -eq 4
+	! is_rust || expect_counter failed_marshals -eq 0
+	scripted_unmount reconnected
+}
+
 add_case "no private data or invalidation and a grant of 1; then padding and inline replies" \
 	plain_server
 add_case "private data that is short, unknown or displaced" private_data
 add_case "thresholds grow and shrink across reconnects" changing_thresholds
 add_case "a grant jumps from 1 to 128 and shrinks to 2; replies come in reverse" changing_grants
 add_case "READ replies with a shorter head than expected" short_heads
+add_case "replies with a longer head than expected" accepted "$LONG_HEADS"
+add_case "chunks returned in another form, and wrong padding" accepted "$HARMLESS"
+add_case "a symbolic link without its padding" unpadded_link
+add_case "the verifier grows before a call is sent again" growing_verifier
 run_cases

@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # XDR pads data to four bytes, but chunks leave the padding out (RFC 8166, 3.4.5 and 3.4.6).
-# lab: --cpus 1
+# labs: stock direct:3 bounce:4.2
+# more labs: debug iommu
 source "$(dirname "$0")/lib.sh"
 
 odd_sizes() {

@@ -3,7 +3,7 @@
 #
 # Physical addressing warns, registers nothing and merges contiguous pages. max_payload.sh has its
 # rsize and wsize.
-# lab: --cpus 1 --links 2
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/log.sh"
 

@@ -3,6 +3,8 @@
 #
 # Core rule 1: the pool has an eighth more requests than slots, rounded up, so that a slot which
 # the window admits never waits for a Send to be swept.
+# labs: direct:3
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 
 # issue THREADS CALLS_EACH: each thread has one inline READ or WRITE in flight at a time.

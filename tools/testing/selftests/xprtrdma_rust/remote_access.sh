@@ -3,7 +3,7 @@
 #
 # The server reaches only what a call offers, and only while that call waits. Each attempt at more
 # costs it the connection, and the application notices nothing.
-# lab: --cpus 1 --test-server
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 

@@ -2,15 +2,17 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # nfsd restarts under load. All versions share one restart, as each costs a grace period.
+# labs: direct
+# more labs: races
 source "$(dirname "$0")/lib.sh"
 
 restart_under_load() {
-	local version mounts=() folders=()
+	local version mounts=() directories=()
 	for version in 3 4.0 4.1 4.2; do
 		nfs_mount "$version"
-		mounts+=("$MNT") folders+=("$DIR")
+		mounts+=("$MNT") directories+=("$DIR")
 	done
-	LOAD_SIZES="1500 32771" start_verified_load "${folders[@]}"
+	LOAD_SIZES="1500 32771" start_verified_load "${directories[@]}"
 	for MNT in "${mounts[@]}"; do
 		await_progress
 	done

@@ -3,7 +3,8 @@
 #
 # A call that finds the Send Queue full is woken when there is room. A lost wake-up would end in a
 # timeout, and so in a second connection.
-# lab: --cpus 1 --test-server
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 source "$LIB/xprts.sh"

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # The sysctls have the C client's names, defaults and ranges, and their extremes work.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 source "$LIB/log.sh"
 source "$LIB/xprts.sh"

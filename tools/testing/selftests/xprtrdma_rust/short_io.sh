@@ -3,7 +3,8 @@
 #
 # After a short READ or WRITE, NFS sends the rest with the same list of pages and an offset into it
 # that may span many of them.
-# lab: --cpus 1
+# labs: stock
+# more labs: debug direct bounce
 source "$(dirname "$0")/lib.sh"
 source "$LIB/nfsd.sh"
 

@@ -3,6 +3,8 @@
 #
 # SIGKILL while the server holds a call's chunks. A killed READDIR is abandoned at once, so its
 # pages must be fenced; a killed READ or WRITE goes on without its process.
+# labs: direct:4.2 bounce:3
+# more labs: races iommu
 source "$(dirname "$0")/lib.sh"
 
 # kill_in_flight COUNTER COMMAND...: kills COMMAND as soon as it has offered a chunk.
@@ -19,6 +21,7 @@ kill_in_flight() {
 
 killed() {
 	local round
+	allow_stale_keys
 	nfs_mount "$1"
 	on_server "cd $REMOTE && head -c 4M /dev/urandom >source && mkdir 1 2 &&
 		touch {1,2}/entry-{1..50} target"

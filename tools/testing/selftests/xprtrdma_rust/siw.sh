@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Soft iWARP, which has fewer SGEs and smaller MRs than rxe, and no patience for a missing Receive.
-# lab: --provider siw --cpus 1 --links 2
+# labs: siw
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"

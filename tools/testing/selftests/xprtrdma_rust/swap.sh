@@ -3,7 +3,7 @@
 #
 # A process's memory goes out to a swap file on the mount and comes back, over a connection that
 # has to be made while swapping.
-# lab: --cpus 1 --links 2
+# labs: debug:4.2
 source "$(dirname "$0")/lib.sh"
 
 # Pages 2 MiB out and in, and says whether they are as they were. The first MADV_PAGEOUT writes

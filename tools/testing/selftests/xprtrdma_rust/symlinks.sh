@@ -2,7 +2,8 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # A symbolic link's target travels inline or in a chunk, up to the longest that Linux allows.
-# lab: --cpus 1
+# labs: stock bounce:3
+# more labs: debug direct
 source "$(dirname "$0")/lib.sh"
 
 long_targets() {

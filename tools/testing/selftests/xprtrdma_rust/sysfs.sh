@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # SUNRPC's sysfs controls work on RDMA transports, and debugfs describes each one.
-# lab: --cpus 1 --links 2
+# labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/xprts.sh"
@@ -55,7 +55,7 @@ expect_share() {
 	expect "replies on the added transport" $((COUNTS[2] - before)) "$1" 0
 }
 
-# calls_while_offline FOLDER: mountstats leaves out a transport for as long as it is offline.
+# calls_while_offline DIRECTORY: mountstats leaves out a transport for as long as it is offline.
 calls_while_offline() {
 	write_value "$1/xprt_state" offline
 	[[ $(<"$1/xprt_state") == *OFFLINE* ]] || fail "the state is $(<"$1/xprt_state")"
@@ -89,7 +89,30 @@ add_and_delete() {
 	nfs_unmount
 }
 
+# SUNRPC refuses to delete the main transport, and then releases its lock without having taken it.
+# That lets a task in while the transport is being closed.
+delete_main_during_close() {
+	local end=$((SECONDS + 10)) writer
+	allow_disconnects
+	nfs_mount 3
+	find_xprts
+	LOAD_SIZES=4099 start_verified_load "$DIR"
+	await_progress
+	while :; do
+		echo 1 2>/dev/null >"$MAIN/del_xprt" || true
+	done &
+	writer=$!
+	while ((SECONDS < end)); do
+		inject_disconnect
+	done
+	kill "$writer"
+	await_progress
+	stop_fio
+	nfs_unmount reconnected
+}
+
 add_case "sysfs and debugfs describe the connection" description
 add_case "dstaddr moves the mount to another address and device" new_address
 add_case "add_xprt, xprt_state and del_xprt" add_and_delete
+add_case "del_xprt on the main transport while connections end" delete_main_during_close
 run_cases

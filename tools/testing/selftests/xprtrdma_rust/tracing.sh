@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Trace events for each stage of a connection and a call, through trace-cmd and perf.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 source "$LIB/acls.sh"
 

@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Mounts with several transports, and transports that NFS finds for itself.
-# lab: --kernel stock --cpus 1 --links 2
+# labs: stock
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/xprts.sh"

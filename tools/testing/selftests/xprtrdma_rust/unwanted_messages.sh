@@ -3,7 +3,8 @@
 #
 # A message that answers no sent call is dropped. It costs no Receive, changes no credit and takes
 # no memory.
-# lab: --cpus 1 --test-server
+# labs: stock
+# more labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 source "$LIB/xprts.sh"
@@ -78,6 +79,53 @@ grants() {
 	scripted_unmount
 }
 
+# The log has one line for each time that the grant falls to 0, not one for each reply.
+zero_grant() {
+	local line="$ABOUT_SERVER sending one call at a time: the server grants 0 credits"
+	scripted_mount "set grant 4"
+	tell "set grant 0"
+	right_read 8192 20
+	expect_logged "$line" -eq 1
+	reconnect_to ""
+	expect_logged "$line" -eq 2
+	expect_counter bad_replies -eq 0
+	scripted_unmount reconnected
+}
+
+# The reply just fits 4,096 bytes, until the server adds a Read list to its header.
+oversized_reply() {
+	scripted_mount
+	right_read 512
+	tell "on 1 read read-list"
+	right_read 3920
+	expect_logged "$ABOUT_SERVER connection lost: protocol violation: the server's message was larger" \
+		-eq 1
+	scripted_unmount reconnected
+}
+
+# The first of each burst has the XID of the waiting call, and each has another kind of chunk. There
+# are more in all than the client has requests for callbacks.
+chunked_callbacks() {
+	local round
+	SLOTS=128 scripted_mount "" "" 4.1
+	for round in 1 2 3; do
+		tell "on 1 compound chunked-callback 12"
+		judge nfs stat -f -c %T "$MNT"
+		expect_right_data "the call with a callback's XID"
+		await_server chunk_errors $((12 * round))
+	done
+	expect_logged "$ABOUT_SERVER refused a callback with ERR_CHUNK: it has chunks" -ge 1
+	expect_counter bad_replies -eq 36
+	expect_counter bad_xids -eq 0
+	expect_transport callbacks -eq 0
+
+	tell "on 1 compound callback 2"
+	stat -f "$MNT" >/dev/null
+	await_server callback_replies 2
+	expect_server chunk_errors -eq 36
+	scripted_unmount
+}
+
 has_queued_call() {
 	(($(xprt_info "$MAIN" sending_q_len) > 0))
 }
@@ -118,5 +166,8 @@ not_yet_sent() {
 
 add_case "a thousand bad frames, strays and callbacks to an NFSv3 mount" thousand_frames
 add_case "only a proper reply changes the credits, and within bounds" grants
+add_case "a grant of 0 is logged" zero_grant
+add_case "a reply that is larger than its Receive is logged" oversized_reply
+add_case "callbacks with chunks get ERR_CHUNK" chunked_callbacks
 add_case "a reply to a call that is not yet sent" not_yet_sent
 run_cases

@@ -15,6 +15,12 @@ pub enum Bend {
     Duplicate,
     /// Leaves the file's attributes out of a READ reply, as NFSv3 allows.
     NoAttributes,
+    /// Gives the reply an AUTH_NONE verifier of so many bytes.
+    Verifier(usize),
+    /// Ends an inline READ or READLINK reply with so many bytes of padding.
+    Padding(usize),
+    /// Writes so many bytes less to the Write chunk than the reply says it has.
+    Withhold(usize),
     Tamper(Tamper),
     /// Sends so many useless frames ahead of the reply.
     Noise(Noise, u32),
@@ -44,12 +50,18 @@ pub enum Tamper {
     Offset,
     ExtraSegment,
     MissingSegment,
+    NoSegments,
+    Split,
+    RoundUp,
+    OfferedLengths,
     Longer,
     Gap,
     Wrap,
     ReadList,
     ExtraWriteChunk,
     ExtraReplyChunk,
+    FilledWriteChunk,
+    FilledReplyChunk,
     Discriminator,
     Overwrite,
     RpcXid,
@@ -68,6 +80,7 @@ pub enum Noise {
     Stray,
     Callback,
     CutCallback,
+    ChunkedCallback,
 }
 
 impl Bend {
@@ -79,6 +92,9 @@ impl Bend {
             ["cut", len] => Self::Cut(len.parse().ok()?),
             ["duplicate"] => Self::Duplicate,
             ["no-attributes"] => Self::NoAttributes,
+            ["verifier", len] => Self::Verifier(len.parse().ok()?),
+            ["padding", len] => Self::Padding(len.parse().ok()?),
+            ["withhold", len] => Self::Withhold(len.parse().ok()?),
             ["foreign-key"] => Self::ForeignKey,
             ["key-on", noise] => Self::NoiseWithKey(Noise::named(noise)?),
             ["scribble"] => Self::Scribble,
@@ -116,12 +132,18 @@ impl Tamper {
             "offset" => Self::Offset,
             "extra-segment" => Self::ExtraSegment,
             "missing-segment" => Self::MissingSegment,
+            "no-segments" => Self::NoSegments,
+            "split" => Self::Split,
+            "round-up" => Self::RoundUp,
+            "offered-lengths" => Self::OfferedLengths,
             "longer" => Self::Longer,
             "gap" => Self::Gap,
             "wrap" => Self::Wrap,
             "read-list" => Self::ReadList,
             "extra-write-chunk" => Self::ExtraWriteChunk,
             "extra-reply-chunk" => Self::ExtraReplyChunk,
+            "filled-write-chunk" => Self::FilledWriteChunk,
+            "filled-reply-chunk" => Self::FilledReplyChunk,
             "discriminator" => Self::Discriminator,
             "overwrite" => Self::Overwrite,
             "rpc-xid" => Self::RpcXid,
@@ -145,20 +167,39 @@ impl Tamper {
         }
     }
 
-    /// Encodes the changed `reply`, unless it lacks the segments that the change needs.
-    pub fn encode(self, mut reply: Frame) -> Option<Vec<u8>> {
+    /// Encodes the changed `reply` to `call`, unless it lacks the segments that the change needs.
+    pub fn encode(self, call: &Frame, mut reply: Frame) -> Option<Vec<u8>> {
         let error = |body| Some(Frame::error(reply.xid, reply.credits, body).encode());
         let chunk = reply.writes.first_mut().or(reply.reply.as_mut());
         let unoffered = Segment::default();
+        let filled = Segment {
+            len: 8,
+            ..unoffered
+        };
         match self {
             Self::Handle => chunk?.first_mut()?.key ^= 0x100,
             Self::Offset => chunk?.first_mut()?.address += 4096,
             Self::ExtraSegment => chunk?.push(unoffered),
             Self::MissingSegment => drop(chunk?.pop()?),
+            Self::NoSegments => chunk?.clear(),
+            Self::Split => {
+                let chunk = chunk?;
+                let mut second = *chunk.first()?;
+                chunk[0].len /= 2;
+                second.len -= chunk[0].len;
+                second.address += u64::from(chunk[0].len);
+                chunk.insert(1, second);
+            }
+            Self::RoundUp => {
+                let first = chunk?.first_mut()?;
+                first.len = first.len.next_multiple_of(4);
+            }
+            Self::OfferedLengths => *chunk? = call.writable().copied().collect(),
             Self::Longer => chunk?.first_mut()?.len += 1 << 24,
             Self::Gap => {
                 let [first, second] = chunk?.first_chunk_mut()?;
-                first.len -= 1;
+                // To a whole number of words, so that the second cannot be the padding.
+                first.len = first.len.checked_sub(1)? & !3;
                 second.len += 1;
             }
             // In 32 bits the sum stays as it was.
@@ -170,6 +211,8 @@ impl Tamper {
             Self::ReadList => reply.reads.push((0, unoffered)),
             Self::ExtraWriteChunk => reply.writes.push(vec![unoffered]),
             Self::ExtraReplyChunk => reply.reply = Some(vec![unoffered]),
+            Self::FilledWriteChunk => reply.writes.push(vec![filled]),
+            Self::FilledReplyChunk => reply.reply = Some(vec![filled]),
             Self::Discriminator => {
                 // The word that starts the Write list.
                 let mut bytes = reply.encode();
@@ -195,6 +238,7 @@ impl Noise {
             "stray" => Self::Stray,
             "callback" => Self::Callback,
             "cut-callback" => Self::CutCallback,
+            "chunked-callback" => Self::ChunkedCallback,
             _ => return None,
         })
     }
@@ -217,6 +261,20 @@ impl Noise {
             Self::Stray => reply(!xid).encode(),
             Self::Callback => frame(own, &null).encode(),
             Self::CutCallback => frame(own, &null[..3]).encode(),
+            Self::ChunkedCallback => {
+                let (mut call, segment) = (frame(own, &null), Segment::default());
+                match number % 4 {
+                    0 => call.reply = Some(vec![segment]),
+                    1 => call.writes.push(vec![segment]),
+                    2 => call.reads.push((call.inline.len() as u32, segment)),
+                    _ => {
+                        call.reads.push((0, segment));
+                        call.procedure = RDMA_NOMSG;
+                        call.inline.clear();
+                    }
+                }
+                call.encode()
+            }
         }
     }
 }

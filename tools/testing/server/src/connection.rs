@@ -3,14 +3,15 @@
 //! Serving one connection: fetching each call, having nfsd answer it, and delivering the reply.
 
 use crate::{
-    bend::Bend,
-    nfsd::{drop_attributes, is_reply, Nfsd, Operation},
+    bend::{Bend, Noise},
+    nfsd::{drop_attributes, is_reply, replace_verifier, Nfsd, Operation},
     script::{script, Admission, Order},
     verbs::{Failure, Link, Request},
     wire::*,
 };
 use std::{
     io::{Error, Result},
+    ops::Range,
     time::Duration,
 };
 
@@ -24,9 +25,15 @@ struct Exchange {
     call: Frame,
     operation: Option<Operation>,
     message: Vec<u8>,
+    /// How many of the payload's last bytes do not go into the Write chunk.
+    withheld: usize,
 }
 
 impl Exchange {
+    fn payload(&self) -> Option<Range<usize>> {
+        self.operation?.payload(&self.message)
+    }
+
     fn key(&self) -> Option<u32> {
         self.call.segments().next().map(|segment| segment.key)
     }
@@ -41,6 +48,8 @@ struct Connection {
     held: Vec<Exchange>,
     remembered: Option<Segment>,
     forged_xid: Option<u32>,
+    /// The XIDs of the callbacks that the client has yet to refuse.
+    chunked_callbacks: Vec<u32>,
 }
 
 /// Ends the connection over something that a test or the client should never have asked.
@@ -75,6 +84,7 @@ pub fn serve(request: Request) -> Result<()> {
         held: Vec::new(),
         remembered: None,
         forged_xid: None,
+        chunked_callbacks: Vec::new(),
     };
     if settings.admission == Admission::HangUp {
         // Until the handshake ends, or the first call comes.
@@ -101,6 +111,10 @@ impl Connection {
                 self.orders_done += 1;
                 self.obey(order)?;
             } else if let Some(bytes) = self.link.inbox.pop_front() {
+                if let Some(xid) = chunk_error(&bytes) {
+                    self.count_chunk_error(xid)?;
+                    continue;
+                }
                 let frame = Frame::decode(&bytes).ok_or_else(|| mistake("an unreadable call"))?;
                 self.handle(frame)?;
             } else {
@@ -121,6 +135,14 @@ impl Connection {
         }
     }
 
+    fn count_chunk_error(&mut self, xid: u32) -> Result<()> {
+        let index = self.chunked_callbacks.iter().position(|&sent| sent == xid);
+        let index = index.ok_or_else(|| mistake("ERR_CHUNK for no callback with chunks"))?;
+        self.chunked_callbacks.swap_remove(index);
+        script().counters.chunk_errors += 1;
+        Ok(())
+    }
+
     fn handle(&mut self, call: Frame) -> Result<()> {
         if is_reply(&call.inline) {
             script().counters.callback_replies += 1;
@@ -134,6 +156,7 @@ impl Connection {
             call,
             operation,
             message: self.nfsd.call(&message)?,
+            withheld: 0,
         };
         match bend {
             Some(bend) => self.answer_bent(exchange, bend),
@@ -196,12 +219,13 @@ impl Connection {
             if exchange.operation == Some(Operation::Compound) {
                 return Ok(Frame::error(call.xid, settings.grant, &[ERR_CHUNK]));
             }
-            let payload = exchange.operation.and_then(|op| op.payload(message));
-            let payload = payload.unwrap_or_default();
+            let payload = exchange.payload().unwrap_or_default();
             let padded = payload.start..payload.end.next_multiple_of(4);
             let written = match settings.writes_padding {
                 true => padded.clone(),
-                false => payload,
+                false => {
+                    payload.start..payload.start + payload.len().saturating_sub(exchange.withheld)
+                }
             };
             reply.writes.push(self.fill(offer, &message[written])?);
             reply.inline.drain(padded);
@@ -256,13 +280,28 @@ impl Connection {
             }
             Bend::NoAttributes => drop_attributes(&mut exchange.message)
                 .ok_or_else(|| mistake("the reply has no attributes"))?,
+            Bend::Verifier(len) => replace_verifier(&mut exchange.message, len)
+                .ok_or_else(|| mistake("the reply has no verifier"))?,
+            Bend::Padding(len) => {
+                let payload = exchange
+                    .payload()
+                    .filter(|_| exchange.call.writes.is_empty());
+                let payload = payload.ok_or_else(|| mistake("the reply has no inline payload"))?;
+                exchange.message.resize(payload.end + len, 0);
+            }
+            Bend::Withhold(len) => exchange.withheld = len,
             Bend::Tamper(tamper) => {
                 tamper.change_message(&mut exchange.message);
-                let reply = tamper.encode(self.place(&exchange)?).ok_or_else(unfit)?;
+                let reply = tamper
+                    .encode(&exchange.call, self.place(&exchange)?)
+                    .ok_or_else(unfit)?;
                 return self.conclude(&exchange, &reply);
             }
             Bend::Noise(noise, count) => {
                 for number in 0..count {
+                    if matches!(noise, Noise::ChunkedCallback) {
+                        self.chunked_callbacks.push(xid.wrapping_add(number));
+                    }
                     self.link.send(&noise.frame(xid, number), None)?;
                 }
             }

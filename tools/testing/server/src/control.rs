@@ -109,6 +109,7 @@ fn counter(script: &Script, name: &str) -> Option<u64> {
         "held" => counters.held,
         "most_in_flight" => counters.most_in_flight,
         "callback_replies" => counters.callback_replies,
+        "chunk_errors" => counters.chunk_errors,
         "guessed" => counters.guessed,
         "refused" => counters.refused,
         "intrusions" => counters.intrusions,

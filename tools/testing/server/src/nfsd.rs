@@ -2,7 +2,7 @@
 
 //! The real server behind this one, and the little of NFS that chunks and bends depend on.
 
-use crate::wire::{Cursor, RPC_REPLY};
+use crate::wire::{xdr, Cursor, RPC_REPLY};
 use std::{
     io::{Read, Result, Write},
     net::TcpStream,
@@ -68,6 +68,18 @@ pub fn drop_attributes(message: &mut Vec<u8>) -> Option<()> {
     reply.next().filter(|&present| present != 0)?;
     let end = reply.at + ATTRIBUTES_LEN;
     message.splice(flag..end, [0; 4]);
+    Some(())
+}
+
+/// Replaces the verifier of an accepted reply with `len` bytes of AUTH_NONE.
+pub fn replace_verifier(message: &mut Vec<u8>, len: usize) -> Option<()> {
+    let mut reply = Cursor {
+        bytes: message,
+        at: 16,
+    };
+    let end = reply.next()?.next_multiple_of(4) as usize + reply.at;
+    let body = vec![0; len.next_multiple_of(4)];
+    message.splice(12..end, [xdr(&[0, len as u32]), body].concat());
     Some(())
 }
 

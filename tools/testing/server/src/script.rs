@@ -61,6 +61,7 @@ pub struct Counters {
     pub held: u64,
     pub most_in_flight: u64,
     pub callback_replies: u64,
+    pub chunk_errors: u64,
     pub guessed: u64,
     pub refused: u64,
     pub intrusions: u64,

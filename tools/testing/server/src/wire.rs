@@ -32,6 +32,13 @@ pub fn xdr(words: &[u32]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
 
+/// The XID of the callback that `bytes` refuse with ERR_CHUNK, if they do just that.
+pub fn chunk_error(bytes: &[u8]) -> Option<u32> {
+    let mut cursor = Cursor { bytes, at: 0 };
+    let (xid, _version, credits) = (cursor.next()?, cursor.next()?, cursor.next()?);
+    (credits != 0 && bytes == Frame::error(xid, credits, &[ERR_CHUNK]).encode()).then_some(xid)
+}
+
 pub struct Cursor<'a> {
     pub bytes: &'a [u8],
     pub at: usize,

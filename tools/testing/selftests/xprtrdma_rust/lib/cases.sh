@@ -13,10 +13,14 @@ add_case() {
 }
 
 # for_versions NAME FUNCTION [ARGUMENT...]: adds a case for each NFS version in VERSIONS, by
-# default all. The version is FUNCTION's first argument.
+# default all. The version is FUNCTION's first argument. With ONE_VERSION, it adds only that one, or
+# else the last.
 for_versions() {
-	local version
-	for version in ${VERSIONS:-3 4.0 4.1 4.2}; do
+	local version versions=${VERSIONS:-3 4.0 4.1 4.2}
+	if [[ ${ONE_VERSION:-} ]]; then
+		[[ " $versions " == *" $ONE_VERSION "* ]] && versions=$ONE_VERSION || versions=${versions##* }
+	fi
+	for version in $versions; do
 		add_case "$1, NFS $version" "$2" "$version" "${@:3}"
 	done
 }
@@ -31,9 +35,15 @@ skip() {
 	exit "$KSFT_SKIP"
 }
 
+# A function that checks the same in every case sets IS_ROUTINE, so that the case still needs an
+# assertion of its own.
+count_assertion() {
+	[[ ${IS_ROUTINE:-} ]] || : >"$SCRATCH/.asserted"
+}
+
 # expect WHAT ACTUAL OPERATOR WANTED: compares with an operator of test(1).
 expect() {
-	: >"$SCRATCH/.asserted"
+	count_assertion
 	test "$2" "$3" "$4" || fail "$1: got '$2', expected $3 '$4'"
 }
 
@@ -45,10 +55,16 @@ pause() {
 # wait_until SECONDS WHAT COMMAND...
 wait_until() {
 	local deadline=$((SECONDS + $1))
+	count_assertion
 	until "${@:3}"; do
 		((SECONDS < deadline)) || fail "waited $1 s in vain for $2"
 		pause 0.1
 	done
+}
+
+# has_ended JOB
+has_ended() {
+	! kill -0 "$1" 2>/dev/null
 }
 
 # defer COMMAND...: runs COMMAND when the case ends, however it ends; the newest first.
@@ -100,7 +116,7 @@ as_diagnostics() {
 	done
 }
 
-# Runs the cases, each with an empty folder SCRATCH. Its status is the test's, so it comes last.
+# Runs the cases, each with an empty directory SCRATCH. Its status is the test's, so it comes last.
 run_cases() {
 	local number=0 failed=0 skipped=0 entry words=() name start status top=/tmp/selftest-$$
 	eval "mkdir -p $top/{1..${#CASES[@]}}"

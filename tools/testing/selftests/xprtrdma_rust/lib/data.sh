@@ -8,30 +8,26 @@ server_file() {
 	on_server "head -c $2 /dev/urandom | tee $REMOTE/$1 | cksum"
 }
 
-# copy_in_pieces FROM TO SIZE...: one direct read and one direct write of each SIZE. The buffers
-# do not start on a page boundary.
-copy_in_pieces() {
-	python3 -IS -c 'import os, sys
-source = os.open(sys.argv[1], os.O_RDONLY | os.O_DIRECT)
-target = os.open(sys.argv[2], os.O_WRONLY | os.O_CREAT | os.O_DIRECT)
-for size in sys.argv[3:]: os.write(target, os.read(source, int(size)))' "$@"
-}
-
-# verified_writes SIZE...: one write of each SIZE, checked by the server.
+# verified_writes SIZE...: one direct write of each SIZE, checked by the server. The buffers do not
+# start on a page boundary.
 verified_writes() {
-	local name=written-$SRANDOM total=${*/#/+}
-	head -c $((total)) /dev/urandom >"$SCRATCH/$name"
-	copy_in_pieces "$SCRATCH/$name" "$DIR/$name" "$@"
-	expect "checksum of what was written" "$(on_server "cksum <$REMOTE/$name")" = \
-		"$(cksum <"$SCRATCH/$name")"
+	local name=written-$SRANDOM
+	pieces write "$DIR/$name" "$@" >"$SCRATCH/$name.ours"
+	on_server "cksum <$REMOTE/$name" >"$SCRATCH/$name.theirs"
+	expect_same_sums "checksum of what was written" "$name"
 }
 
-# verified_reads SIZE...: one read of each SIZE, from a file that the server made.
+# verified_reads SIZE...: the same with reads, from a file that the server made.
 verified_reads() {
-	local name=read-$SRANDOM total=${*/#/+} sum
-	sum=$(server_file "$name" $((total)))
-	copy_in_pieces "$DIR/$name" "$SCRATCH/$name" "$@"
-	expect "checksum of what was read" "$(cksum <"$SCRATCH/$name")" = "$sum"
+	local name=read-$SRANDOM total=${*/#/+}
+	server_file "$name" $((total)) >"$SCRATCH/$name.theirs"
+	pieces read "$DIR/$name" "$@" >"$SCRATCH/$name.ours"
+	expect_same_sums "checksum of what was read" "$name"
+}
+
+# expect_same_sums WHAT NAME: files take the place of command substitutions, which fork.
+expect_same_sums() {
+	expect "$1" "$(<"$SCRATCH/$2.ours")" = "$(<"$SCRATCH/$2.theirs")"
 }
 
 # Inline and in chunks, in both directions.
@@ -53,27 +49,27 @@ run_fio() {
 
 # start_fio OPTION...: keeps fio's jobs going in the background until stop_fio.
 start_fio() {
-	"${FIO[@]}" --aux-path="$SCRATCH" --trigger-file="$SCRATCH/stop" --time_based \
-		--runtime=1000d "$@" 2>"$SCRATCH/fio" &
+	"${FIO[@]}" --time_based --runtime=1000d "$@" 2>"$SCRATCH/fio" &
 	FIO_JOB=$!
 }
 
+# fio exits with 128 after a signal, and adds one for each job that has failed.
 stop_fio() {
 	local status=0
 	kill -0 "$FIO_JOB" || fail "fio ended early: $(<"$SCRATCH/fio")"
-	: >"$SCRATCH/stop"
+	kill "$FIO_JOB"
 	wait "$FIO_JOB" || status=$?
 	expect "fio's complaints" "$(<"$SCRATCH/fio")" = ""
-	expect "fio's exit status" "$status" -eq 0
+	expect "fio's exit status" "$status" -eq 128
 }
 
-# start_verified_load FOLDER...: in each FOLDER, keeps writing, reading back and verifying blocks
+# start_verified_load DIRECTORY...: in each DIRECTORY, keeps writing, reading back and verifying blocks
 # of LOAD_SIZES. By default they go inline, in a small chunk and in a large one.
 start_verified_load() {
-	local folder size jobs=()
-	for folder; do
+	local directory size jobs=()
+	for directory; do
 		for size in ${LOAD_SIZES:-1500 4099 65536}; do
-			jobs+=(--name="$size" --filename="$folder/$size" --bs="$size" --size=$((size * 128)))
+			jobs+=(--name="$size" --filename="$directory/$size" --bs="$size" --size=$((size * 128)))
 		done
 	done
 	start_fio --ioengine=libaio --direct=1 --iodepth=2 --rw=write --verify=crc32c \

@@ -8,6 +8,7 @@ FAIL_SUNRPC=/sys/kernel/debug/fail_sunrpc
 # delay_server MILLISECONDS: holds back all that the server sends, so that calls stay in flight.
 delay_server() {
 	on_server "tc qdisc add dev eth0 root netem delay $1ms limit 100000"
+	tell_adapter set server0 delay_ms "$1"
 	DELAYED=yes
 	defer stop_delay
 }
@@ -15,6 +16,7 @@ delay_server() {
 stop_delay() {
 	[[ $DELAYED ]] || return 0
 	DELAYED=
+	tell_adapter set server0 delay_ms 0
 	on_server "tc qdisc del dev eth0 root"
 }
 

@@ -10,21 +10,24 @@ CLIENT1=192.0.2.2 SERVER2=198.51.100.1 CLIENT2=198.51.100.2
 mute_server() {
 	on_server "tc qdisc add dev eth0 root netem loss 100%"
 	defer on_server "tc qdisc del dev eth0 root"
+	set_adapter server0 loss 100
 }
 
 # The qdisc stays: rxe would stop a queue pair that sent while it was being deleted.
 unmute_server() {
 	on_server "tc qdisc change dev eth0 root netem loss 0%"
+	tell_adapter set server0 loss 0
 }
 
 # remove_device 0|1: returns once every user has let go of the device.
 remove_device() {
 	defer add_device "$1"
-	rdma link delete "rdma$1"
+	if has_adapter; then bind_adapter unbind "$1"; else rdma link delete "rdma$1"; fi
 }
 
 add_device() {
-	[[ -e /sys/class/infiniband/rdma$1 ]] || rdma link add "rdma$1" type "$PROVIDER" netdev "eth$1"
+	[[ ! -e /sys/class/infiniband/rdma$1 ]] || return 0
+	if has_adapter; then bind_adapter bind "$1"; else rdma link add "rdma$1" type "$PROVIDER" netdev "eth$1"; fi
 }
 
 # Gives eth0 or eth1 back what it loses in a bond or another namespace.

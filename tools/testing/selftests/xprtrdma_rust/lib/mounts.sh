@@ -18,8 +18,9 @@ choose_client
 
 # Positions on the "xprt:" line of mountstats.
 declare -A COUNTER=([connects]=3 [sends]=6 [receives]=7 [bad_xids]=8 [summed_in_flight]=9
-	[read_segments]=11 [write_segments]=12 [reply_segments]=13 [failed_marshals]=19
-	[bad_replies]=20 [long_calls]=21 [send_queue_waits]=26)
+	[read_segments]=11 [write_segments]=12 [reply_segments]=13 [placed_bytes]=15
+	[failed_marshals]=19 [bad_replies]=20 [long_calls]=21 [local_invalidations]=25
+	[send_queue_waits]=26)
 # By mount point: its file in debugfs, and the replies that mounting took.
 declare -A TRANSPORT REPLIES_AT_START
 
@@ -127,12 +128,12 @@ find_transport() {
 	((${#new[@]} == 1)) && TRANSPORT[$MNT]=${new[0]}
 }
 
-# nfs_mount VERSION [OPTIONS [HOST]]: sets MNT, and makes an empty folder that is DIR in the client
+# nfs_mount VERSION [OPTIONS [HOST]]: sets MNT, and makes an empty directory that is DIR in the client
 # and REMOTE in the server.
 nfs_mount() {
-	local folder=$1-$SRANDOM
+	local directory=$1-$SRANDOM IS_ROUTINE=yes
 	# shellcheck disable=SC2034 # the tests use REMOTE
-	MNT=/mnt/$folder DIR=/mnt/$folder/$folder REMOTE=$EXPORT/$folder
+	MNT=/mnt/$directory DIR=/mnt/$directory/$directory REMOTE=$EXPORT/$directory
 	defer abandon_mount "$MNT"
 	mkdir "$MNT"
 	mount.nfs -o "vers=$1,${2:-rdma}" "${3:-$SERVER}:$EXPORT" "$MNT"
@@ -179,6 +180,8 @@ expect_our_traffic() {
 # nfs_unmount [reconnected]: checks who carried the traffic and, unless told otherwise, that one
 # connection did. After the last mount, checks that the module holds nothing.
 nfs_unmount() {
+	# shellcheck disable=SC2034 # for expect
+	local IS_ROUTINE=yes
 	expect_our_traffic
 	[[ ${1:-} == reconnected ]] || expect_counter connects -eq 1
 	umount --internal-only "$MNT"

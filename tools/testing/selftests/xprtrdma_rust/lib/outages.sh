@@ -5,13 +5,13 @@
 
 # Has nfs_mount use a file system that can be frozen, for this case. It works for NFS 3.
 use_freezable_export() {
-	local folder=$EXPORT/freezable
-	defer on_server "exportfs -u '*:$folder' && umount $folder /srv$folder && rm /tmp/disk"
+	local directory=$EXPORT/freezable
+	defer on_server "exportfs -u '*:$directory' && umount $directory /srv$directory && rm /tmp/disk"
 	on_server "modprobe -a loop ext4 && truncate -s 8M /tmp/disk &&
 		busybox mke2fs -F /tmp/disk >/dev/null &&
-		mount --mkdir -t ext4 -o loop /tmp/disk /srv$folder && mount --bind /srv$folder $folder &&
-		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$folder'"
-	EXPORT=$folder
+		mount --mkdir -t ext4 -o loop /tmp/disk /srv$directory && mount --bind /srv$directory $directory &&
+		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$directory'"
+	EXPORT=$directory
 }
 
 # nfsd goes on taking calls, and its threads sleep in those that write.
@@ -66,14 +66,16 @@ allow_cut() {
 # set_loss 0|1 PERCENT: silently loses that share of the packets in both directions.
 set_loss() {
 	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss $2%"
+	tell_adapter set "client$1" loss "$2"
+	tell_adapter set "server$1" loss "$2"
 }
 
 # cut_link 0|1
 cut_link() {
-	defer mend_link "$1"
+	defer restore_link "$1"
 	set_loss "$1" 100
 }
 
-mend_link() {
+restore_link() {
 	set_loss "$1" 0
 }

@@ -6,7 +6,7 @@
 # shellcheck disable=SC2034 # the tests use these
 PATH1="$CLIENT1 $SERVER" PATH2="$CLIENT2 $SERVER2"
 
-# new_entry [SERVER [PATH...]]: sets ENTRY to a folder in configfs, for this case.
+# new_entry [SERVER [PATH...]]: sets ENTRY to a directory in configfs, for this case.
 new_entry() {
 	need_rust multipath
 	ENTRY=$CONFIGFS/entry-$SRANDOM
@@ -52,4 +52,10 @@ await_connections() {
 	local source=${2% *}
 	[[ $source != *:* ]] || source="\[$source\]"
 	wait_until 120 "$1 connections over $2" connections_are "$1" "source: $source:*path: $2"
+}
+
+# Calls once, for waits that need the mount to be in use.
+with_call() {
+	stat -f "$DIR" >/dev/null
+	"$@"
 }

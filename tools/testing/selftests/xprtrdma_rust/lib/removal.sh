@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A case that both soft devices run. It needs links.sh and log.sh.
+# A case that every kind of device runs. It needs links.sh and log.sh.
 
 # The load's calls wait while there is no device, and none of them fails.
 removal_under_load() {

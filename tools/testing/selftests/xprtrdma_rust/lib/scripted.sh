@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 #
 # Mounts of the scripted server, which Documentation/test-server.rst describes. A test that sources
-# this declares "# lab: --cpus 1 --test-server".
+# this needs a lab with --test-server.
 
 source "$LIB/log.sh"
 
@@ -12,9 +12,9 @@ SCRIPTED_OPTIONS=rdma,port=$SCRIPTED_PORT,nolock,actimeo=3600
 # How the module's log lines start.
 ABOUT_SERVER="server $SERVER:$SCRIPTED_PORT:"
 
-# The export's folder "fixture" has the file "data", a symbolic link and ten long directories. The
+# The export's directory "fixture" has the file "data", a symbolic link and ten long directories. The
 # data is text in which no block repeats, so that the shell can compare it.
-FIXTURE_DATA=/tmp/fixture-data
+FIXTURE_DATA=/tmp/fixture-data FIXTURE_SIZE=700000
 printf -v FIXTURE_NAMES '%s\n' entry-{100..199}
 printf -v FIXTURE_LINK '%s,' {1000..1300}
 [[ -s $FIXTURE_DATA ]] || seq -s , 100000 199999 >"$FIXTURE_DATA"
@@ -86,6 +86,12 @@ try_read() {
 	local wanted
 	read -r -N $(($1 * ${2:-1})) wanted <"$FIXTURE_DATA"
 	judge "$wanted" dd if="$MNT/fixture/data" iflag=direct bs="$1" count="${2:-1}" status=none
+}
+
+# try_last_read SIZE: judges a direct read that offers a Write chunk and finds only SIZE bytes.
+try_last_read() {
+	judge "$(tail -c "$1" "$FIXTURE_DATA")" dd if="$MNT/fixture/data" iflag=direct,skip_bytes bs=8192 \
+		skip=$((FIXTURE_SIZE - $1)) count=1 status=none
 }
 
 # try_listing NUMBER: judges a listing of that directory, which is cached from then on.

@@ -2,25 +2,23 @@
 # shellcheck shell=bash
 #
 # The soak: verified I/O and metadata work on two mounts with several transports each, while their
-# connections keep failing. It needs hang_ups.sh, nfsd.sh, outages.sh, soak_server.sh, victims.sh
-# and xprts.sh.
+# connections keep failing. It needs hang_ups.sh, nfsd.sh, outages.sh, seed.sh, soak_server.sh,
+# tasks.sh, victims.sh and xprts.sh.
 #
 # The seed fixes the order and strength of the faults, but not the calls that they hit.
 
 TRANSPORTS_PER_MOUNT=8
 [[ $KERNEL == stock ]] || TRANSPORTS_PER_MOUNT=3
 SOAK_SLOTS=4
-
-# roll LOW HIGH: sets REPLY to the seed's next number. Subshells must not call it.
-roll() {
-	REPLY=$(($1 + RANDOM % ($2 - $1 + 1)))
-}
+# How long a call may neither end nor be sent.
+STUCK_SECONDS=60
 
 # Sets RECONNECTS to the connections that all transports have made beyond their first, and VERIFIED
 # to the bytes of direct reads, which only fio's verification makes.
 take_stock() {
 	local totals
 	kill -0 "$FIO_JOB" || fail "fio ended early: $(<"$SCRATCH/fio")"
+	check_task_watch
 	totals=$(awk '$1 == "device" { ours = $5 ~ "^/mnt/" } !ours { next }
 		$1 == "xprt:" && $5 { reconnects += $5 - 1 }
 		$1 == "bytes:" { verified += $4 }
@@ -66,7 +64,7 @@ await_hang_up() {
 	wait_until 300 "the server to hang up" has_hung_up_more "$hang_ups"
 }
 
-# list_and_mark FOLDER MARK
+# list_and_mark DIRECTORY MARK
 list_and_mark() {
 	keep_listing "$1"
 	: >"$2"
@@ -74,10 +72,10 @@ list_and_mark() {
 
 # The reconnects may come sooner than a new process makes its first call.
 kill_callers() {
-	local folder mark marks=()
-	for folder in "${FOLDERS[@]}"; do
+	local directory mark marks=()
+	for directory in "${DIRECTORIES[@]}"; do
 		marks+=("$SCRATCH/victim-$((KILLS + ${#marks[@]}))")
-		start_victim list_and_mark "$folder/listed" "${marks[-1]}"
+		start_victim list_and_mark "$directory/listed" "${marks[-1]}"
 	done
 	for mark in "${marks[@]}"; do
 		wait_until 300 "a victim's first listing" test -e "$mark"
@@ -86,11 +84,15 @@ kill_callers() {
 	await_reconnects "$REPLY"
 	kill_victims
 	reap_victims
-	KILLS=$((KILLS + ${#FOLDERS[@]}))
+	KILLS=$((KILLS + ${#DIRECTORIES[@]}))
 }
 
-# Sets REPLY to how many packets the client's end of the link has lost.
+# Sets REPLY to how many packets the client's end of the link has lost, or has had to send again.
 get_dropped() {
+	if has_adapter; then
+		REPLY=$(adapter count client0 retries)
+		return
+	fi
 	[[ $(tc -s qdisc show dev eth0) =~ "dropped "([0-9]+) ]]
 	REPLY=${BASH_REMATCH[1]}
 }
@@ -133,6 +135,7 @@ metadata_work() {
 	"${faults[seed % 2]}"
 	"${faults[1 - seed % 2]}"
 	for tool in "${!job[@]}"; do
+		await_watched "${job[$tool]}"
 		wait "${job[$tool]}" || fail "$tool failed: $(tail "$SCRATCH/$tool")"
 		METADATA_RUNS=$((METADATA_RUNS + 1))
 	done
@@ -164,11 +167,11 @@ mount_for_soak() {
 	local version
 	prepare_server "$SOAK_SLOTS"
 	set_tunable rdma_slot_table_entries "$SOAK_SLOTS"
-	MOUNTS=() FOLDERS=()
+	MOUNTS=() DIRECTORIES=()
 	for version in 3 4.2; do
 		nfs_mount_several "$version" "$TRANSPORTS_PER_MOUNT" "${MOUNT_OPTIONS[$version]}"
 		mkdir "$DIR"/{listed,dbench}
-		MOUNTS+=("$MNT") FOLDERS+=("$DIR")
+		MOUNTS+=("$MNT") DIRECTORIES+=("$DIR")
 	done
 }
 
@@ -190,16 +193,18 @@ soak() {
 	# A short soak gets a token amount of metadata work.
 	METADATA_SCALE=$((GOAL < 100 ? 1 : 5))
 	allow_cut 0
+	allow_stale_keys
 	defer await_end_of_grace
 	mount_for_soak
 	defer set_loss 0 0
-	LOAD_SIZES="1500 4099 32771" start_verified_load "${FOLDERS[@]}"
+	LOAD_SIZES="1500 4099 32771" start_verified_load "${DIRECTORIES[@]}"
 	# fio is slow to start, and a short round could end without it.
 	expect_progress
 	# The load would leave this shell little of the CPU.
 	renice -n -20 "$BASHPID" >/dev/null
 
 	RANDOM=$1 START=$SECONDS
+	start_task_watch "$STUCK_SECONDS"
 	start_disconnects
 	while ((RECONNECTS < GOAL)); do
 		soak_round
@@ -208,6 +213,7 @@ soak() {
 	stop_disconnects
 	report
 	stop_fio
+	stop_task_watch
 	expect "bytes verified" "$VERIFIED" -gt 0
 	for MNT in "${MOUNTS[@]}"; do
 		nfs_unmount reconnected

@@ -20,10 +20,7 @@ prepare_nfsd() {
 	local grant=/proc/sys/sunrpc/svc_rdma/max_requests
 	defer on_server "echo $(on_server "cat $grant && echo $1 >$grant") >$grant"
 	MOUNT_OPTIONS=([3]=rdma [4.2]=rdma)
-	# nfsd closes its connections to an address that any interface loses, though the link keeps its
-	# own copy.
-	HANG_UP_ORDER="address add $SERVER/32 dev lo"$'\n'"address delete $SERVER/32 dev lo"
-	HANG_UP_COMMAND="ip -batch -"
+	HANG_UP_ORDER=${NFSD_HANG_UP[0]} HANG_UP_COMMAND=${NFSD_HANG_UP[1]}
 	HANG_UP_CALLS=12
 }
 

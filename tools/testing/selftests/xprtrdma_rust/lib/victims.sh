@@ -11,7 +11,7 @@ start_victim() {
 	VICTIMS+=($!)
 }
 
-# keep_listing FOLDER: each new file makes the client read the folder again, into a Reply chunk. A
+# keep_listing DIRECTORY: each new file makes the client read the directory again, into a Reply chunk. A
 # READDIR is abandoned as soon as its caller is killed.
 keep_listing() {
 	: >"$1/entry-$SRANDOM"

@@ -1,14 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A mount's transports: their folders in SUNRPC's sysfs, and their shares of the calls.
+# A mount's transports: their directories in SUNRPC's sysfs, and their shares of the calls.
 
-# Sets XPRTS to the folders of all RDMA transports. It reads none, as one may be going away.
+# Sets XPRTS to the directories of all RDMA transports. It reads none, as one may be going away.
 list_xprts() {
 	XPRTS=(/sys/kernel/sunrpc/xprt-switches/*/xprt-*-rdma)
 }
 
-# Also sets MAIN to the folder of a mount's first transport.
+# Also sets MAIN to the directory of a mount's first transport.
 # shellcheck disable=SC2034 # the tests use MAIN
 find_xprts() {
 	local xprt
@@ -18,7 +18,7 @@ find_xprts() {
 	done
 }
 
-# xprt_info FOLDER KEY
+# xprt_info DIRECTORY KEY
 xprt_info() {
 	[[ $'\n'$(<"$1/xprt_info") =~ $'\n'$2=([0-9]+) ]] || fail "$1/xprt_info has no $2"
 	echo "${BASH_REMATCH[1]}"

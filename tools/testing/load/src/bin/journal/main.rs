@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The multipath soak's workload. See Documentation/soak.rst.
+//!
+//! `journal work DIRECTORY` changes files in DIRECTORY until its input ends, and prints a line for
+//! each operation that has returned. A line of input starts a burst of writes.
+//!
+//! `journal compare DIRECTORY` reads such lines, and fails unless DIRECTORY holds exactly what they
+//! should have left.
+
+mod compare;
+mod operation;
+mod plans;
+mod work;
+
+use std::{env, error::Error, process::ExitCode};
+
+type Result<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
+
+fn run() -> Result<()> {
+    let arguments: Vec<String> = env::args().skip(1).collect();
+    let (command, directory): (fn() -> Result<()>, _) = match &arguments[..] {
+        [command, directory] if command == "work" => (work::run, directory),
+        [command, directory] if command == "compare" => (compare::run, directory),
+        _ => return Err("usage: journal work|compare DIRECTORY".into()),
+    };
+    env::set_current_dir(directory).map_err(|error| format!("{directory}: {error}"))?;
+    command()
+}
+
+fn main() -> ExitCode {
+    match run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("journal: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}

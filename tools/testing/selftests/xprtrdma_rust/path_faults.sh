@@ -1,0 +1,202 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A path is judged by what it delivers, and by nothing else.
+# labs: waits
+source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/log.sh"
+source "$LIB/nfsd.sh"
+source "$LIB/paths.sh"
+source "$LIB/xprts.sh"
+
+LOSES="it connects but loses large packets; check the MTU"
+
+# Link 1 can then lose the server's IP packets of 4,096 to 8,191 bytes, as a small MTU would.
+allow_large_loss() {
+	defer on_server "tc qdisc del dev eth0 root"
+	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
+		tc qdisc add dev eth0 parent 1:4 handle 4: netem &&
+		tc filter add dev eth0 parent 1: protocol ip u32 match u16 0x1000 0x1000 at 2 flowid 1:4"
+}
+
+# set_large_loss PERCENT
+set_large_loss() {
+	on_server "tc qdisc change dev eth0 parent 1:4 handle 4: netem loss $1%"
+}
+
+large_read() {
+	dd if="$DIR/large" of=/dev/null bs=64k count=1 iflag=direct status=none
+}
+
+small_mtu() {
+	local start connects
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	allow_large_loss
+	nfs_mount 4.2
+	server_file large 64k >/dev/null
+	large_read
+	clear_log
+
+	set_large_loss 100
+	defer set_large_loss 0
+	large_read &
+	wait_until 15 "the path to be left" connections_are 1 "path: $PATH2"
+	wait $!
+	expect_logged "path $PATH1: down: $LOSES" -eq 1
+
+	# It is tested several times meanwhile.
+	set_paths "$PATH1"
+	connects=$(counter connects) start=$SECONDS
+	while ((SECONDS - start < 10)); do
+		large_read
+		pause 0.5
+	done
+	expect_counter connects -eq "$connects"
+	expect_path "$PATH1" state = down
+
+	set_large_loss 0
+	wait_until 30 "the path to return" with_call connections_are 1 "path: $PATH1"
+	verified_io
+	nfs_unmount reconnected
+}
+
+small_mtu_without_entry() {
+	need_rust "log of lost calls"
+	allow_large_loss
+	nfs_mount 3
+	server_file large 64k >/dev/null
+	clear_log
+	set_large_loss 100
+	defer set_large_loss 0
+	large_read &
+	wait_until 15 "the log to name the MTU" has_logged "server $SERVER:20049: path $PATH1: $LOSES"
+	set_large_loss 0
+	wait $!
+	nfs_unmount reconnected
+}
+
+dead_paths() {
+	local host paths=() start
+	for host in {100..114}; do
+		paths+=("$CLIENT1 192.0.2.$host")
+	done
+	new_entry "$SERVER" "${paths[@]}" "$PATH1"
+	nfs_mount 3 rdma,retry=0
+
+	defer await_end_of_grace
+	on_server "rpc.nfsd 0"
+	stat -f "$DIR" >/dev/null &
+	pause 2
+	on_server nfsd_start
+	start=$SECONDS
+	wait $!
+	expect "seconds after the server's return" $((SECONDS - start)) -le 10
+	nfs_unmount reconnected
+}
+
+wrong_port() {
+	local job
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount_several 3 2
+	spread_calls 4
+	await_connections 1 "$PATH2"
+	clear_log
+	mkdir "$SCRATCH/mnt"
+	mount.nfs -o vers=4.2,rdma,port=20050,retry=0 "$SERVER:$EXPORT" "$SCRATCH/mnt" 2>/dev/null &
+	job=$!
+	! wait "$job" || fail "the mount with the wrong port succeeded"
+	expect_logged "server $SERVER:20050: cannot connect: nothing listening" -ge 1
+	spread_calls 4
+	expect_logged "path " -eq 0
+	get_by_transport connects
+	expect "the other mount's connects" "${COUNTS[*]}" = "1 1"
+	nfs_unmount
+}
+
+# Another nfsd on link 2, whose export has the same handle, as on a clone.
+OTHER=198.51.100.3
+
+serve_as_other() {
+	hostname other
+	for directory in /srv/export /var/lib/nfs /run; do mount -t tmpfs other "$directory"; done
+	touch /var/lib/nfs/{etab,rmtab}
+	mkdir /run/{rpc_pipefs,rpcbind}
+	mount -t nfsd nfsd /proc/fs/nfsd
+	rpcbind -f &
+	exportfs -r
+	rpc.mountd --foreground &
+	nfsd_start
+	echo started >/tmp/other
+	read -r </tmp/other
+	rpc.nfsd 0
+	# shellcheck disable=SC2046 # a list of numbers
+	kill $(jobs -p)
+	wait
+}
+
+start_other_server() {
+	local inside="nsenter --net=/run/netns/other"
+	# The client remembers its MAC address from one case to the next.
+	on_server "ip netns add other &&
+		ip link add other link eth1 address 02:00:00:00:00:03 netns other type macvlan &&
+		printf '%s\n' 'link set lo up' 'link set other up' 'address add $OTHER/24 dev other' |
+			$inside ip -batch - && $inside rdma link add other type rxe netdev other &&
+		mkfifo /tmp/other"
+	defer on_server "$inside rdma link delete other && ip netns delete other && rm /tmp/other"
+	on_server "$(declare -f serve_as_other)
+		export -f serve_as_other
+		$inside unshare --mount --uts bash -c serve_as_other &>/tmp/other.log &
+		echo \$! >/tmp/other.pid && read -r </tmp/other"
+	defer on_server "echo >/tmp/other && tail -s 0.2 -f --pid=\$(</tmp/other.pid) /dev/null"
+}
+
+# The wrong path is listed first, so each mount connects over it.
+wrong_server() {
+	local version wrong="$CLIENT2 $OTHER"
+	need_rust multipath
+	start_other_server
+	for version in 3 4.0 4.2; do
+		new_entry "$SERVER" "$wrong" "$PATH1"
+		clear_log
+		nfs_mount_several "$version" 2
+		mkdir "$DIR"/{1..8}
+		expect "directories on the mounted server" "$(on_server "ls $REMOTE | wc -l")" -eq 8
+		expect_path "$wrong" state = refused
+		expect_logged "path $wrong: refused: it leads to another server" -ge 1
+		nfs_unmount reconnected
+		rmdir "$ENTRY"
+	done
+	expect "files on the other server" \
+		"$(on_server "ls /proc/\$(</tmp/other.pid)/root/srv/export")" = ""
+}
+
+# Both servers have one root directory, as clones have, and every NFS 4 mount starts there. So its
+# attributes cannot tell them apart.
+wrong_server_with_same_root() {
+	local wrong="$CLIENT2 $OTHER" root=/mnt/root-$SRANDOM
+	need_rust multipath
+	start_other_server
+	new_entry "$SERVER" "$PATH1" "$wrong"
+	clear_log
+	mkdir "$root"
+	mount.nfs -o vers=4.0,rdma,nconnect=2,noac "$SERVER:/" "$root"
+	defer wait_until 30 "the last transport to go" module_is_unused
+	defer umount "$root"
+	# Long enough for the watchdog to have both transports test the path.
+	for _ in {1..16}; do
+		stat "$root" >/dev/null
+		sleep 0.25
+	done
+	expect_path "$wrong" state = refused
+	expect_path "$wrong" transports -eq 0
+	expect_logged "path $wrong: up again" -eq 0
+}
+
+add_case "a path that loses large packets is left, and returns when it carries them" small_mtu
+add_case "without an entry, the log names the MTU" small_mtu_without_entry
+add_case "15 dead paths come before the live one" dead_paths
+add_case "another mount has the wrong port" wrong_port
+add_case "a path leads to another server" wrong_server
+add_case "a path leads to another server with the same root directory" wrong_server_with_same_root
+run_cases
