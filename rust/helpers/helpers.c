@@ -8,4 +8,5 @@
 #include "ib.c"
 #include "kernel.c"
 #include "net.c"
+#include "proc.c"
 #include "sunrpc.c"

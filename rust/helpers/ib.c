@@ -110,3 +110,9 @@ int rust_ext_ib_mtu_enum_to_int(enum ib_mtu mtu)
 {
 	return ib_mtu_enum_to_int(mtu);
 }
+
+/* Differs for each port of each device that there is at one time. */
+u32 rust_ext_rdma_id_port(struct rdma_cm_id *id)
+{
+	return id->device->index << 8 | (id->port_num & 0xff);
+}

@@ -38,3 +38,56 @@ void rust_ext_rpc_set_port(struct sockaddr *addr, unsigned short port)
 {
 	rpc_set_port(addr, port);
 }
+
+/* rpc_hold_client() is not exported. */
+void rust_ext_rpc_clnt_get(struct rpc_clnt *clnt)
+{
+	refcount_inc(&clnt->cl_count);
+}
+
+struct rpc_xprt *rust_ext_rpc_clnt_main_xprt(struct rpc_clnt *clnt)
+{
+	return rcu_access_pointer(clnt->cl_xprt);
+}
+
+unsigned int rust_ext_rpc_clnt_nxprts(struct rpc_clnt *clnt)
+{
+	guard(rcu)();
+	return READ_ONCE(rcu_dereference(clnt->cl_xpi.xpi_xpswitch)->xps_nxprts);
+}
+
+unsigned int rust_ext_rpc_clnt_switch_id(struct rpc_clnt *clnt)
+{
+	guard(rcu)();
+	return rcu_dereference(clnt->cl_xpi.xpi_xpswitch)->xps_id;
+}
+
+static void encode_nothing(struct rpc_rqst *rqst, struct xdr_stream *xdr,
+			   const void *data)
+{
+}
+
+static int decode_nothing(struct rpc_rqst *rqst, struct xdr_stream *xdr,
+			  void *data)
+{
+	return 0;
+}
+
+/* rpc_call_null() cannot be given a transport. This returns a task that has ended. */
+struct rpc_task *rust_ext_rpc_call_null_on(struct rpc_clnt *clnt,
+					   struct rpc_xprt *xprt)
+{
+	static const struct rpc_procinfo null = {
+		.p_encode = encode_nothing,
+		.p_decode = decode_nothing,
+	};
+	static const struct rpc_call_ops no_callbacks;
+
+	return rpc_run_task(&(struct rpc_task_setup){
+		.rpc_client = clnt,
+		.rpc_xprt = xprt,
+		.rpc_message = &(struct rpc_message){ .rpc_proc = &null },
+		.callback_ops = &no_callbacks,
+		.flags = RPC_TASK_SOFT | RPC_TASK_SOFTCONN | RPC_TASK_NULLCREDS,
+	});
+}

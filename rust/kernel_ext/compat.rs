@@ -26,12 +26,16 @@ error_codes!(
     EAFNOSUPPORT,
     EBADSLT,
     ECONNREFUSED,
+    ECONNRESET,
     EHOSTUNREACH,
+    ENETDOWN,
     ENETUNREACH,
     ENOBUFS,
     ENOTCONN,
+    EOPNOTSUPP,
     EPROTO,
-    ESHUTDOWN
+    ESHUTDOWN,
+    ESTALE
 );
 
 /// No header of 7.2 has it.

@@ -7,9 +7,9 @@
 //!
 //! C header: [`include/linux/debugfs.h`](srctree/include/linux/debugfs.h)
 
-use crate::bindings;
+use crate::{bindings, seq_file};
 use core::fmt::{self, Formatter};
-use kernel::{prelude::*, seq_file::SeqFile, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 
 /// # Invariants
 ///
@@ -77,19 +77,15 @@ struct Text<T> {
     show: fn(&T, &mut Formatter<'_>) -> fmt::Result,
 }
 
-impl<T> fmt::Display for Text<T> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        (self.show)(&self.data, f)
-    }
-}
-
 /// # Safety
 ///
 /// `file` must be the caller's to write, and its private data must be a live `Text<T>`.
 unsafe extern "C" fn show_text<T>(file: *mut bindings::seq_file, _: *mut c_void) -> c_int {
-    let file = file.cast::<kernel::bindings::seq_file>();
-    // SAFETY: Both are valid by the contract.
-    let (text, file) = unsafe { (&*(*file).private.cast::<Text<T>>(), SeqFile::from_raw(file)) };
-    file.call_printf(format_args!("{text}"));
+    // SAFETY: The file is valid by the contract.
+    let private = unsafe { (*file.cast::<kernel::bindings::seq_file>()).private };
+    // SAFETY: So is its private data.
+    let text = unsafe { &*private.cast::<Text<T>>() };
+    // SAFETY: The file is ours to write by the contract.
+    unsafe { seq_file::write(file, |f| (text.show)(&text.data, f)) };
     0
 }

@@ -11,6 +11,14 @@ use kernel::{prelude::*, types::Opaque};
 pub struct Namespace(pub(crate) Opaque<bindings::net>);
 
 impl Namespace {
+    /// Calls `f` with the namespace of the current task, unless that is exiting.
+    pub fn with_current<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {
+        // SAFETY: There is always a current task.
+        let net = unsafe { bindings::current_net() };
+        // SAFETY: A task's namespace is null or valid, and only a system call of its own can change it.
+        unsafe { net.cast::<Self>().as_ref() }.map(f)
+    }
+
     /// What tells it from every other.
     pub fn id(&self) -> NamespaceId {
         // SAFETY: The namespace is valid.
@@ -21,14 +29,6 @@ impl Namespace {
 /// Names a network namespace without keeping it alive. No later one gets the same name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct NamespaceId(u64);
-
-impl NamespaceId {
-    /// The namespace of the current task, unless that is exiting.
-    pub fn current() -> Option<Self> {
-        // SAFETY: A task's namespace is null or valid, and only the task itself can change it.
-        unsafe { bindings::current_net().cast::<Namespace>().as_ref() }.map(Namespace::id)
-    }
-}
 
 /// Storage for a `struct sockaddr` of either IP family.
 pub(crate) type RawAddress = bindings::__kernel_sockaddr_storage;

@@ -17,9 +17,10 @@ use kernel::{
     try_pin_init,
 };
 use kernel_ext::{
+    compat::EADDRNOTAVAIL,
     ib::{
-        CmEvent, CmEventHandler, ConnectedId, ConnectingId, Poll, ResolvedId, ResolvingId,
-        RouteConfig,
+        CmEvent, CmEventHandler, ConnectError, ConnectedId, ConnectingId, Poll, ResolvedId,
+        ResolvingId, RouteConfig,
     },
     net::Namespace,
     worker::{Job, Worker},
@@ -46,14 +47,19 @@ impl Signal {
         Arc::pin_init(signal, GFP_KERNEL)
     }
 
-    /// Sleeps for up to `time`, unless the signal has been raised since the last call.
-    pub(crate) fn wait(&self, time: Millis) {
+    /// Sleeps for up to `time`, unless the signal has been raised since the last call. It fails
+    /// only in a user's task, when that has a signal of the other kind pending.
+    pub(crate) fn wait(&self, time: Millis) -> Result {
         let mut is_raised = self.is_raised.lock();
         if !*is_raised {
             let time = msecs_to_jiffies(time.try_into().unwrap_or(Msecs::MAX));
             let _ = self.raised.wait_interruptible_timeout(&mut is_raised, time);
         }
         *is_raised = false;
+        if current!().signal_pending() {
+            return Err(EINTR);
+        }
+        Ok(())
     }
 }
 
@@ -110,9 +116,14 @@ impl Attempt {
             tos,
             ack_timeout: settings::ack_timeout(),
         };
-        Ok(Self::Resolving(ResolvingId::start(
-            net, &config, cm_handler,
-        )?))
+        match ResolvingId::start(net, &config, cm_handler) {
+            Ok(resolving) => Ok(Self::Resolving(resolving)),
+            // `rdma_translate_ip()` has found it on no interface.
+            Err(ConnectError::Address(EADDRNOTAVAIL)) if pair.is_some() => {
+                Err(Cause::NoLocalAddress)
+            }
+            Err(error) => Err(error.into()),
+        }
     }
 
     /// Gives up, without waiting for the peer unless memory is short.
@@ -128,13 +139,17 @@ impl Attempt {
     /// Takes what steps it can. `connect` is called once the route is known.
     pub(crate) fn poll(
         self,
+        path: &Path,
         connect: impl FnOnce(ResolvedId) -> Result<ConnectingId, Cause>,
     ) -> Result<Poll<Self, ConnectedId>, Cause> {
         let connecting = match self {
             Self::Connecting(connecting) => connecting,
             Self::Resolving(resolving) => match resolving.poll()? {
                 Poll::Pending(resolving) => return Ok(Poll::Pending(Self::Resolving(resolving))),
-                Poll::Done(route) => connect(route)?,
+                Poll::Done(route) => {
+                    path.set_adapter(route.port());
+                    connect(route)?
+                }
             },
         };
         Ok(match connecting.poll()? {

@@ -13,6 +13,7 @@ use kernel_ext::{
 #[derive(Clone, Copy)]
 pub(crate) enum Cause {
     Connect(ConnectError),
+    NoLocalAddress,
     NoFastRegistration,
     NoLocalInvalidation,
     PagesTooLarge,
@@ -88,6 +89,7 @@ impl Cause {
             Self::Connect(Address(ENOMEM) | Local(ENOMEM)) => Failure::Local,
             Self::Connect(Address(ENETUNREACH)) => Failure::NoRoute,
             Self::Connect(Address(ENODEV | EADDRNOTAVAIL))
+            | Self::NoLocalAddress
             | Self::NoFastRegistration
             | Self::NoLocalInvalidation
             | Self::PagesTooLarge
@@ -113,6 +115,11 @@ impl Cause {
             Self::Work(failure) if failure.status == WcStatus::FLUSHED => End::Broken,
             _ => End::Other,
         }
+    }
+
+    /// Whether a connection that ends for it counts as lost.
+    pub(crate) fn is_failure(self) -> bool {
+        !matches!(self, Self::Requested | Self::Moved)
     }
 
     /// Whether it may be no more than the result of a failure that is reported later.
@@ -147,6 +154,7 @@ impl Cause {
             }
             Self::Connect(Handshake(_)) => c"the handshake broke off",
             Self::Connect(Local(_)) => c"the device could not provide the connection's resources",
+            Self::NoLocalAddress => c"this host does not have the local address; check 'ip address'",
             Self::NoFastRegistration => c"the device lacks fast memory registration; use another",
             Self::NoLocalInvalidation => {
                 c"the device cannot take memory back from the server (no LOCAL_INV); use another"

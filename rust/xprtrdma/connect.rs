@@ -96,6 +96,7 @@ impl<'a> Connector<'a> {
                 let _ = listed.push_within_capacity(path.clone());
             }
             let add = |attempts| _ = paths.push_within_capacity(attempts);
+            guarded.machine.set_switch(xprt.switch_id());
             let round = guarded.machine.start_round(server, entry, now, add);
             Self {
                 xprt,
@@ -124,7 +125,7 @@ impl<'a> Connector<'a> {
             match self.round.step(&mut self.paths, now) {
                 Step::Start(id) => _ = self.start(id).map_err(|cause| self.failed(id, cause)),
                 Step::Wait(until) if self.is_wanted() => {
-                    self.signal.wait((until - now).min(CHECK_PERIOD));
+                    self.signal.wait((until - now).min(CHECK_PERIOD)).ok()?;
                 }
                 Step::Wait(_) | Step::Fail => return None,
             }
@@ -173,6 +174,9 @@ impl<'a> Connector<'a> {
 
     fn failed(&mut self, id: AttemptId, cause: Cause) {
         let (failure, now): (Failure, _) = (cause.failure(), self.xprt.supervisor.now());
+        if let Some(attempts) = self.paths.get(id.path) {
+            attempts.path.errors.add(1);
+        }
         self.round
             .failed(&mut self.paths, id, (failure, cause), now);
     }
@@ -181,7 +185,8 @@ impl<'a> Connector<'a> {
         let place = self.pending.get_mut(index)?;
         let mut pending = place.take()?;
         let (xprt, retries) = (self.xprt, self.packet_retries);
-        let polled = pending.attempt.poll(|route| {
+        let path = &self.paths.get(pending.id.path)?.path;
+        let polled = pending.attempt.poll(path, |route| {
             let request = pending
                 .request
                 .insert(ConnectRequest::new(xprt, route.device())?);

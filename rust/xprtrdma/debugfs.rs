@@ -4,7 +4,7 @@
 
 use crate::{
     connection::Connection,
-    multipath::table::Table,
+    multipath::table::{Entry, Table},
     proto::{plan::MemregMode, recovery::path::Path as _},
     xprt::RdmaTransport,
 };
@@ -49,7 +49,40 @@ fn show_resources((): &(), f: &mut Formatter<'_>) -> fmt::Result {
 }
 
 fn show_paths(table: &Arc<Table>, f: &mut Formatter<'_>) -> fmt::Result {
-    table.show(f)
+    let mut serial = 0;
+    // One entry at a time, so that transports get their turn at the table.
+    while let Some((shown, result)) = table.read(serial, |entries| {
+        let (shown, entry) = entries.next()?;
+        Some((shown, show_entry(entry, f)))
+    }) {
+        result?;
+        serial = shown + 1;
+    }
+    Ok(())
+}
+
+fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
+    f.write_fmt(fmt!("entry: {}\n", &*entry.name))?;
+    for server in entry.servers() {
+        writeln!(f, "server: {server}")?;
+    }
+    for path in entry.paths() {
+        let seen = path.snapshot();
+        f.write_fmt(fmt!(
+            "path: {} state={} transports={} calls={} bytes={} failovers={}",
+            &*path.name,
+            seen.state_name(),
+            seen.transports,
+            path.calls.get(),
+            path.bytes.get(),
+            seen.failovers,
+        ))?;
+        match seen.cause() {
+            Some(cause) => writeln!(f, " cause={cause}")?,
+            None => writeln!(f)?,
+        }
+    }
+    Ok(())
 }
 
 fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {

@@ -92,6 +92,8 @@ fn deliver(
             let total = len.saturating_add(placed);
             trace::reply(xprt.id, xid.0, grant, total as u32);
             conn.count_traffic(0, total);
+            xprt.sampler
+                .reply(&conn.path, &rqst, inline.unwrap_or_default());
 
             let copied = &xprt.stats.fixed_up_bytes;
             match layout {
@@ -111,6 +113,7 @@ fn deliver(
             }
             trace::reply(xprt.id, xid.0, grant, len as u32);
             conn.count_traffic(0, len);
+            xprt.sampler.reply(&conn.path, &rqst, rqst.head());
             xprt.stats.placed_bytes.add(len);
             rqst.complete_in_place(len);
         }

@@ -33,7 +33,7 @@ pub(crate) struct ConnectRequest {
 
 impl ConnectRequest {
     pub(crate) fn new(xprt: &RdmaTransport, device: &Device) -> Result<Self, Cause> {
-        let (memreg, limits) = fit_to_device(xprt, device)?;
+        let (memreg, limits) = fit_to_device(device, xprt.physical, xprt.max_reqs)?;
         Ok(Self {
             memreg,
             limits,
@@ -61,15 +61,16 @@ impl ConnectRequest {
     }
 }
 
-fn fit_to_device(
-    transport: &RdmaTransport,
+pub(crate) fn fit_to_device(
     device: &Device,
+    is_physical: bool,
+    max_reqs: u32,
 ) -> Result<(MemregMode, Limits), Cause> {
     let mr_pages = device
         .max_mr_pages()
         .min(settings::mr_pages())
         .min(CHUNK_PAGES);
-    let (memreg, mrs_per_call) = match (transport.physical, mr_pages as usize) {
+    let (memreg, mrs_per_call) = match (is_physical, mr_pages as usize) {
         (true, _) => (MemregMode::Physical, 0),
         (false, 0) => return Err(Cause::NoFastRegistration),
         _ if !device.invalidates_locally() => return Err(Cause::NoLocalInvalidation),
@@ -86,7 +87,7 @@ fn fit_to_device(
         work_requests: device.max_work_requests(),
         completions: device.max_completions(),
     };
-    let limits = Limits::fit(transport.max_reqs, mrs_per_call, device);
+    let limits = Limits::fit(max_reqs, mrs_per_call, device);
     Ok((memreg, limits.ok_or(Cause::QueuesTooSmall)?))
 }
 

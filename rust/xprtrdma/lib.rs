@@ -12,9 +12,11 @@
     clippy::unwrap_used
 )]
 
+mod add_transports;
 mod attempt;
 mod backchannel;
 mod cause;
+mod configfs;
 mod connect;
 mod connection;
 mod debugfs;
@@ -26,15 +28,19 @@ mod marshal;
 mod mountstats;
 mod multipath;
 mod nfs_ulb;
+mod path_check;
 mod path_test;
 mod proto;
 mod recovery;
 mod report;
+mod roster;
 mod rpc_rdma;
+mod sampler;
 mod send_builder;
 mod send_queue;
 mod settings;
 mod stats;
+mod status;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
 mod tests;
 mod trace;
@@ -52,8 +58,8 @@ mod samples {
     mod send_message;
 }
 
-use kernel::{prelude::*, sync::Arc};
-use kernel_ext::{ib::CqWorkqueue, sunrpc, sysctl};
+use kernel::{new_mutex, prelude::*, sync::Arc};
+use kernel_ext::{ib::CqWorkqueue, proc_net, sunrpc, sysctl};
 
 module! {
     type: XprtRdma,
@@ -102,7 +108,8 @@ module! {
 }
 
 struct XprtRdma {
-    _configfs: multipath::configfs::Registration,
+    _configfs: configfs::Registration,
+    _status: proc_net::Registration<status::Status>,
     _sysctls: Option<sysctl::Registration>,
     _class: sunrpc::Registration<xprt::RdmaTransport>,
 }
@@ -112,13 +119,24 @@ impl kernel::Module for XprtRdma {
         settings::load_parameters()?;
 
         let table = multipath::table::Table::new()?;
+        let transports = Arc::pin_init(new_mutex!(roster::Roster::new()), GFP_KERNEL)?;
+        let cq_workqueue = CqWorkqueue::new(c"xprtrdma_rust")?;
         let shared = transport::Shared {
             debugfs: debugfs::Root::new(table.clone())?,
             table: table.clone(),
-            cq_workqueue: CqWorkqueue::new(c"xprtrdma_rust")?,
+            transports: transports.clone(),
+            cq_workqueue: cq_workqueue.clone(),
         };
         let shared = Arc::new(shared, GFP_KERNEL)?;
-        let configfs = multipath::configfs::register(table)?;
+        let status = status::Status {
+            table: table.clone(),
+            transports,
+        };
+        let status = proc_net::Registration::new(Arc::new(status, GFP_KERNEL)?)?;
+        let configfs = configfs::register(path_check::PathChecker {
+            table,
+            cq_workqueue,
+        })?;
         let class = sunrpc::Registration::new(module, shared).inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(
@@ -134,6 +152,7 @@ impl kernel::Module for XprtRdma {
         Ok(Self {
             _sysctls: sysctls.ok(),
             _configfs: configfs,
+            _status: status,
             _class: class,
         })
     }

@@ -47,6 +47,7 @@ pub(crate) fn send_call(
         }
     };
 
+    xprt.sampler.call(&call);
     let mut builder = SendBuilder::new(xprt, conn, call.slot())?;
     match marshal(conn, &mut builder, &mut call, terms.in_chunk) {
         Ok((len, purpose)) => {

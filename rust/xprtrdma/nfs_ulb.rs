@@ -3,7 +3,7 @@
 //! What the transport must know of NFS: its upper-layer binding (RFC 8267).
 
 use kernel::page::PAGE_SIZE;
-use kernel_ext::sunrpc::Procedure;
+use kernel_ext::sunrpc::{Procedure, SendingRqst, Transport};
 
 const NFS_PROGRAM: u32 = 100003;
 const NFS_ACL_PROGRAM: u32 = 100227;
@@ -24,6 +24,16 @@ pub(crate) fn reply_overflow(procedure: Procedure<'_>, payload: usize) -> usize 
         true => LARGEST_ATTRIBUTE_REPLY.saturating_sub(payload),
         false => 0,
     }
+}
+
+/// Copies as much of the head of `call` as `buffer` holds.
+pub(crate) fn call_prefix<'a>(
+    call: &SendingRqst<'_, impl Transport>,
+    buffer: &'a mut [u8],
+) -> Option<&'a [u8]> {
+    let head = call.snd_buf().ok()?.head.take(buffer.len());
+    head.copy_to(buffer)?;
+    buffer.get(..head.len())
 }
 
 /// Whether running a call twice, or after later ones, could do harm.

@@ -2,8 +2,8 @@
 
 //! Carries out a test of paths over connections of its own, while the transport goes on.
 
-mod echo;
-mod test_link;
+pub(crate) mod echo;
+pub(crate) mod test_link;
 
 use self::test_link::TestLink;
 use crate::{
@@ -31,7 +31,7 @@ use kernel_ext::{
     worker::Job,
 };
 
-/// How often a test checks that the transport still has a connection.
+/// How often a test checks that it is still wanted.
 const CHECK_PERIOD: Millis = 250;
 
 pub(crate) struct PathTester(pub(crate) XprtHandle<RdmaTransport>);
@@ -63,6 +63,8 @@ struct Run<'a> {
     signal: Arc<Signal>,
     deadline: Millis,
     any_connected: bool,
+    /// For a probe from a transport without a connection: how often that had been closed.
+    closes: Option<u64>,
 }
 
 impl Job for PathTester {
@@ -82,6 +84,10 @@ impl<'a> Run<'a> {
         // Freeing this may sleep, so it stays outside `update`.
         let mut members = KVVec::with_capacity(MAX_PATHS + 3, GFP_KERNEL).ok()?;
         let signal = Signal::new().ok()?;
+        let closes = xprt
+            .with_connection(|_| ())
+            .is_none()
+            .then(|| xprt.stats.closes.get());
         let run = xprt.supervisor.update(xprt, |guarded, entry, now| {
             let question = guarded.question?;
             let test = guarded.machine.plan_test(entry, now, |path, role| {
@@ -99,13 +105,22 @@ impl<'a> Run<'a> {
                 signal,
                 deadline: now + PATIENCE,
                 any_connected: false,
+                closes,
             })
         })?;
         Some(Self { members, ..run })
     }
 
+    /// A test gives way to the transport's own connecting, and to its destruction.
+    fn is_wanted(&self) -> bool {
+        match self.closes {
+            None => self.xprt.with_connection(|_| ()).is_some(),
+            Some(closes) => closes == self.xprt.stats.closes.get() && !self.xprt.has_tasks(),
+        }
+    }
+
     fn connect_and_examine(&mut self) {
-        while self.xprt.with_connection(|_| ()).is_some() {
+        while self.is_wanted() {
             let now = self.xprt.supervisor.now();
             let is_late = now >= self.deadline;
             for index in 0..self.members.len() {
@@ -131,7 +146,7 @@ impl<'a> Run<'a> {
                     self.deadline += self.xprt.supervisor.now() - now;
                 }
                 None if is_late || !self.members.iter().any(is_open) => return,
-                None => self.signal.wait(CHECK_PERIOD),
+                None => _ = self.signal.wait(CHECK_PERIOD),
             }
         }
         // Those that are left have not had their time, so nothing is reported of them.
@@ -160,8 +175,14 @@ impl<'a> Run<'a> {
                 Stage::Attempt(place) => place,
                 _ => return Ok(None),
             };
-            let request = |route| Ok(TestLink::request(xprt, route, self.packet_retries)?);
-            match place.take().ok_or(EINVAL)?.poll(request)? {
+            let request = |route| {
+                Ok(TestLink::request(
+                    &xprt.cq_workqueue,
+                    route,
+                    self.packet_retries,
+                )?)
+            };
+            match place.take().ok_or(EINVAL)?.poll(&member.path, request)? {
                 Poll::Pending(attempt) => **place = Some(attempt),
                 Poll::Done(link) => {
                     if !mem::replace(&mut self.any_connected, true) {
@@ -203,11 +224,12 @@ impl<'a> Run<'a> {
         role: Role,
         link: &mut TestLink,
     ) -> Result<bool> {
-        if role.transfer && !link.send_full_size(self.xprt, &self.question)? {
+        let (table, net) = (self.xprt.supervisor.table(), self.xprt.net());
+        if role.transfer && !link.send_full_size(table, &self.question)? {
             return Ok(true);
         }
         match link.roce_mtu.filter(|_| role.echo && !path.is_routed()) {
-            Some(mtu) => echo::loses_large_packets(self.xprt, path.pair, mtu, &self.signal),
+            Some(mtu) => echo::loses_large_packets(table, net, path.pair, mtu, &self.signal),
             None => Ok(false),
         }
     }
@@ -218,10 +240,10 @@ impl<'a> Run<'a> {
             Stage::Done(link) => link.as_mut(),
             _ => None,
         })?;
-        let xprt = self.xprt;
+        let (xprt, table) = (self.xprt, self.xprt.supervisor.table());
         let mut ask_all = |question: &Question| {
-            let (before, answer) = (reference.ask(xprt, question)?, link.ask(xprt, question)?);
-            let after = reference.ask(xprt, question)?;
+            let (before, answer) = (reference.ask(table, question)?, link.ask(table, question)?);
+            let after = reference.ask(table, question)?;
             let [before, answer, after] = [&before, &answer, &after].map(|r| r.answer(question));
             Some(compare(before, answer, after))
         };
@@ -234,6 +256,8 @@ impl<'a> Run<'a> {
     }
 
     fn report(&self, path: &Arc<Path>, role: Role, outcome: Outcome<Cause>) {
+        path.errors
+            .add(usize::from(!matches!(outcome, Outcome::Passed(_))));
         self.xprt.supervisor.update(self.xprt, |guarded, _, now| {
             let machine = &mut guarded.machine;
             machine.tested(&self.test, (path, role), outcome, self.any_connected, now);

@@ -27,7 +27,7 @@ use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         Arc, SpinLock,
     },
     try_pin_init,
@@ -77,9 +77,23 @@ pub(crate) struct Supervisor {
     is_draining: AtomicFlag,
     /// Whether to make a question from the next call.
     wants_question: AtomicFlag,
+    /// Follows the entry, for the send path.
+    transports_wanted: Atomic<u32>,
+}
+
+fn destination(xprt: &Xprt<impl Supervised>, server: SocketAddr) -> Destination {
+    Destination {
+        namespace: xprt.net().id(),
+        server: server.ip().to_canonical(),
+    }
 }
 
 impl Guarded {
+    fn set_question(&mut self, question: Question) {
+        self.machine.set_method(question.method);
+        self.question = Some(question);
+    }
+
     fn in_flight(&self, xprt: &Xprt<impl Supervised>, now: Millis) -> InFlight {
         let slots = self.slots.iter().enumerate();
         let slots = slots.filter(|(index, slot)| slot.is_admitted && xprt.is_in_flight(*index));
@@ -150,7 +164,17 @@ impl Supervisor {
             }),
             is_draining: AtomicFlag::new(false),
             wants_question: AtomicFlag::new(true),
+            transports_wanted: Atomic::new(1),
         })
+    }
+
+    pub(crate) fn table(&self) -> &Table {
+        &self.table
+    }
+
+    #[inline]
+    pub(crate) fn transports_wanted(&self) -> u32 {
+        self.transports_wanted.load(Relaxed)
     }
 
     pub(crate) fn now(&self) -> Millis {
@@ -168,11 +192,8 @@ impl Supervisor {
         server: SocketAddr,
         f: impl FnOnce(&mut Guarded, &Entry<'_, Arc<Path>>, Millis) -> R,
     ) -> R {
-        let destination = Destination {
-            namespace: xprt.net().id(),
-            server: server.ip().to_canonical(),
-        };
-        self.table.consult(destination, |entry| {
+        self.table.consult(destination(xprt, server), |entry| {
+            self.transports_wanted.store(entry.transports(), Relaxed);
             let (mut guarded, now) = (self.guarded.lock(), self.now());
             let machine = &guarded.machine;
             let (was_blocking, from) = (machine.blocks_calls(), machine.assigned().cloned());
@@ -203,6 +224,14 @@ impl Supervisor {
     ) -> R {
         let server = self.guarded.lock().machine.server();
         self.update_for(xprt, server, f)
+    }
+
+    /// Whether the transport's entry has `path`.
+    pub(crate) fn is_listed(&self, xprt: &Xprt<impl Supervised>, path: &Arc<Path>) -> bool {
+        let server = self.guarded.lock().machine.server();
+        self.table.consult(destination(xprt, server), |entry| {
+            entry.paths.iter().any(|listed| listed.is(path))
+        })
     }
 
     /// Gives `call` a credit or has it held, or fails with "try again".
@@ -275,11 +304,9 @@ impl Supervisor {
     #[cold]
     #[inline(never)]
     fn make_question(&self, call: &SendingRqst<'_, impl Transport>) {
-        let mut prefix = [0; CALL_PREFIX_LEN];
-        let head = call.snd_buf().ok().map(|m| m.head.take(CALL_PREFIX_LEN));
-        let question = head
-            .and_then(|head| head.copy_to(&mut prefix).map(|_| head.len()))
-            .and_then(|len| Question::from_call(prefix.get(..len)?, call.is_moveable()));
+        let mut buffer = [0; CALL_PREFIX_LEN];
+        let question = nfs_ulb::call_prefix(call, &mut buffer)
+            .and_then(|prefix| Question::from_call(prefix, call.is_moveable()));
         let Some(question) = question else {
             return;
         };
@@ -287,9 +314,16 @@ impl Supervisor {
         let mut guarded = self.guarded.lock();
         let was_final = guarded.question.as_ref().is_some_and(Question::is_final);
         if question.is_final() || !was_final {
-            guarded.machine.set_method(question.method);
-            guarded.question = Some(question);
+            guarded.set_question(question);
             self.wants_question.store(false, Relaxed);
+        }
+    }
+
+    /// Lets a new transport of the same mount go by the verdicts on its paths from the start.
+    pub(crate) fn inherit_question(&self, main: &Self) {
+        let question = main.guarded.lock().question;
+        if let Some(question) = question {
+            self.guarded.lock().set_question(question);
         }
     }
 
@@ -320,6 +354,14 @@ impl Supervisor {
             let (calls, machine) = (guarded.in_flight(xprt, now), &mut guarded.machine);
             let actions = machine.tick(heard, calls, settings::probe_seconds(), entry, now);
             (actions, machine.is_test_due(entry, now))
+        })
+    }
+
+    /// A second has passed without a connection. Says whether a probe is due, if the entry has paths.
+    pub(crate) fn idle_tick(&self, xprt: &Xprt<impl Supervised>) -> Option<bool> {
+        self.update(xprt, |guarded, entry, now| {
+            let is_due = || !xprt.has_tasks() && guarded.machine.is_test_due(entry, now);
+            (!entry.paths.is_empty()).then(is_due)
         })
     }
 

@@ -21,6 +21,8 @@ const HISTORY_LEN: usize = 8;
 #[derive(Clone, Copy)]
 pub(crate) struct History {
     pub(crate) server: SocketAddr,
+    /// When a connection was last made or ended.
+    pub(crate) since: Instant<BootTime>,
     /// The ends of the last connections, oldest first.
     pub(crate) disconnects: [Option<(Instant<BootTime>, Cause)>; HISTORY_LEN],
     /// Why the last attempt failed, if no connection was made since.
@@ -47,6 +49,7 @@ impl Reporter {
             id,
             history <- new_spinlock!(History {
                 server,
+                since: Instant::now(),
                 disconnects: [None; HISTORY_LEN],
                 connect_failure: None,
             }),
@@ -73,7 +76,8 @@ impl Reporter {
 
     pub(crate) fn connected(&self) {
         trace::connect(self.id, c"connected");
-        self.history.lock().connect_failure = None;
+        let mut history = self.history.lock();
+        (history.since, history.connect_failure) = (Instant::now(), None);
     }
 
     pub(crate) fn connect_failed(&self, cause: Cause) {
@@ -85,12 +89,13 @@ impl Reporter {
     pub(crate) fn disconnected(&self, cause: Cause) {
         trace::disconnect(self.id, cause.text());
         {
-            let disconnects = &mut self.history.lock().disconnects;
-            disconnects.rotate_left(1);
-            let [.., newest] = disconnects;
-            *newest = Some((Instant::now(), cause));
+            let history = &mut *self.history.lock();
+            history.since = Instant::now();
+            history.disconnects.rotate_left(1);
+            let [.., newest] = &mut history.disconnects;
+            *newest = Some((history.since, cause));
         }
-        if !matches!(cause, Cause::Requested | Cause::Moved) {
+        if cause.is_failure() {
             self.log(
                 &self.disconnect_limit,
                 format_args!("connection lost: {cause}"),

@@ -52,4 +52,5 @@ pub(crate) struct Stats {
     pub(crate) callbacks: Counter,
     pub(crate) probes: Counter,
     pub(crate) holds: Counter,
+    pub(crate) closes: Counter,
 }

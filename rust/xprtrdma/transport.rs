@@ -3,6 +3,7 @@
 //! The operations that SUNRPC calls.
 
 use crate::{
+    add_transports::TransportAdder,
     backchannel,
     cause::Cause,
     connect,
@@ -18,7 +19,7 @@ use crate::{
     recovery::Supervised,
     settings,
     watchdog::{self, Watchdog},
-    xprt::{cwnd, RdmaTransport},
+    xprt::{cwnd, RdmaTransport, Transports},
 };
 use core::net::SocketAddr;
 use kernel::{page::PAGE_SIZE, prelude::*, seq_file::SeqFile, sync::Arc, time::Msecs};
@@ -40,6 +41,7 @@ const FENCE_TIMEOUT: Msecs = 10_000;
 pub(crate) struct Shared {
     pub(crate) debugfs: Pin<KBox<debugfs::Root>>,
     pub(crate) table: Arc<Table>,
+    pub(crate) transports: Arc<Transports>,
     pub(crate) cq_workqueue: Arc<CqWorkqueue>,
 }
 
@@ -86,7 +88,13 @@ impl sunrpc::Transport for RdmaTransport {
         server: SocketAddr,
         slots: &mut Slots,
     ) -> Result<Setup<Self>> {
-        let data = RdmaTransport::new(id, server, slots, &shared.table, &shared.cq_workqueue)?;
+        let Shared {
+            table,
+            transports,
+            cq_workqueue,
+            ..
+        } = &**shared;
+        let data = RdmaTransport::new(id, server, slots, table, transports, cq_workqueue)?;
         Ok(Setup {
             state: State {
                 conn: None,
@@ -142,6 +150,7 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn close(xprt: &SendLocked<'_, Self>, state: &mut State) {
+        xprt.stats.closes.add(1);
         if let Some(conn) = state.conn.take() {
             xprt.detach();
             conn.health.end(Cause::Requested);
@@ -149,6 +158,7 @@ impl sunrpc::Transport for RdmaTransport {
             // Only now are all completions in, and the server can read no more.
             let cause = conn.health.end(Cause::Requested);
             xprt.reporter.disconnected(cause);
+            conn.path.errors.add(cause.is_failure().into());
             let loses_calls = xprt.supervisor.disconnected(xprt, cause, conn.delivered());
             if loses_calls && conn.path.is_routed() {
                 xprt.reporter.loses_calls(conn.established.pair);
@@ -165,13 +175,19 @@ impl sunrpc::Transport for RdmaTransport {
         state: &mut State,
         call: SendingRqst<'_, Self>,
     ) -> Result {
-        let result = marshal::send_call(xprt, state.connection(xprt)?, call);
+        let conn = state.connection(xprt)?;
+        let watchdog = state.watchdog.as_ref().ok_or(ENOTCONN)?;
+        let Watchdog { tester, adder, .. } = watchdog.job();
+        let client = adder.job().needy_client(xprt, &call);
+
+        let result = marshal::send_call(xprt, conn, call);
         // After the call has taken its credit, by which the watchdog knows of it.
-        if let Some(watchdog) = &state.watchdog {
-            watchdog.schedule(watchdog::PERIOD);
-            if result == Err(EAGAIN) && xprt.supervisor.awaits_test() {
-                watchdog.job().tester.schedule(0);
-            }
+        watchdog.schedule(watchdog::PERIOD);
+        if result == Err(EAGAIN) && xprt.supervisor.awaits_test() {
+            tester.schedule(0);
+        }
+        if let Some(client) = client {
+            TransportAdder::start(adder, client);
         }
         result
     }

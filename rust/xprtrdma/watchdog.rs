@@ -4,10 +4,12 @@
 //! is in use, and carries out its probes and path tests.
 
 use crate::{
+    add_transports::TransportAdder,
     cause::Cause,
     frwr,
     path_test::PathTester,
     proto::recovery::{path::Path as _, watch},
+    status::Listing,
     trace,
     xprt::RdmaTransport,
 };
@@ -25,6 +27,9 @@ pub(crate) struct Watchdog {
     /// A test can take seconds, which a probe must not wait for.
     #[pin]
     pub(crate) tester: Worker<PathTester>,
+    #[pin]
+    pub(crate) adder: Worker<TransportAdder>,
+    _listing: Listing,
 }
 
 impl Watchdog {
@@ -32,6 +37,8 @@ impl Watchdog {
         let watchdog = try_pin_init!(Self {
             xprt: xprt.handle(),
             tester <- Worker::new(Ok(PathTester(xprt.handle()))),
+            adder <- TransportAdder::new(),
+            _listing: Listing::new(xprt)?,
         });
         KBox::pin_init(Worker::new(watchdog), GFP_KERNEL)
     }
@@ -40,13 +47,20 @@ impl Watchdog {
 impl Job for Watchdog {
     fn run(&self) -> Option<Msecs> {
         let xprt = &*self.xprt;
-        let conn = xprt.connection()?;
+        let Some(conn) = xprt.connection() else {
+            // One transport of a mount is enough to keep probing its paths.
+            if xprt.is_main().then(|| xprt.supervisor.idle_tick(xprt))?? {
+                self.tester.schedule(0);
+            }
+            return Some(PERIOD);
+        };
         if conn.health.has_ended() {
             // The close may be waiting for a task that waits for a stalled fence.
             frwr::fail_connection(&conn, Cause::CannotFence);
             return Some(PERIOD);
         }
         frwr::release_blocked_tasks(&conn);
+        xprt.sampler.arm();
 
         let (actions, is_test_due) = xprt.supervisor.tick(xprt, conn.take_heard());
         if actions.probe {

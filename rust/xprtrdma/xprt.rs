@@ -10,6 +10,8 @@ use crate::{
     proto::credits::Credits,
     recovery::{Supervised, Supervisor},
     report::Reporter,
+    roster::Roster,
+    sampler::Sampler,
     settings,
     stats::Stats,
     verbs::{buffer_create, Requests},
@@ -26,9 +28,12 @@ use kernel::{
 };
 use kernel_ext::{
     ib::{CqWorkqueue, Endpoint},
-    sunrpc::{self, FreeSlot, Slots, Xprt},
+    sunrpc::{self, FreeSlot, Slots, Xprt, XprtHandle},
     worker::Worker,
 };
+
+/// All transports that have been asked to connect. Writeback may wait for the lock.
+pub(crate) type Transports = Mutex<Roster<XprtHandle<RdmaTransport>>>;
 
 /// The congestion window that admits `credits` calls.
 pub(crate) fn cwnd(credits: Credits) -> c_ulong {
@@ -44,7 +49,10 @@ pub(crate) struct RdmaTransport {
     credits: Atomic<u32>,
     serves_callbacks: AtomicFlag,
     pub(crate) cq_workqueue: Arc<CqWorkqueue>,
+    pub(crate) transports: Arc<Transports>,
     pub(crate) stats: Stats,
+    #[pin]
+    pub(crate) sampler: Sampler,
     #[pin]
     pub(crate) reporter: Reporter,
     #[pin]
@@ -67,6 +75,7 @@ impl RdmaTransport {
         server: SocketAddr,
         slots: &mut Slots,
         table: &Arc<Table>,
+        transports: &Arc<Transports>,
         cq_workqueue: &Arc<CqWorkqueue>,
     ) -> Result<Arc<Self>> {
         let (max_reqs, physical) = (settings::slots(), settings::choose_physical());
@@ -79,7 +88,9 @@ impl RdmaTransport {
             credits: Atomic::new(Credits::ONE.get()),
             serves_callbacks: AtomicFlag::new(false),
             cq_workqueue: cq_workqueue.clone(),
+            transports: transports.clone(),
             stats: Stats::default(),
+            sampler <- Sampler::new(),
             reporter <- Reporter::new(*id, server),
             requests <- new_spinlock!(requests),
             supervisor <- Supervisor::new(table.clone(), server, count),

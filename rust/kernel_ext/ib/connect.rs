@@ -151,6 +151,12 @@ impl ResolvedId {
         unsafe { Device::of(&self.0) }
     }
 
+    /// A number for the local device and port.
+    pub fn port(&self) -> u32 {
+        // SAFETY: The identifier is resolved by the invariants, so it has a device.
+        unsafe { bindings::rdma_id_port(self.0.as_raw()) }
+    }
+
     /// Sends the connection request. On siw, this sleeps until TCP has connected or given up.
     pub fn connect(self, config: &ConnectConfig<'_>) -> Result<ConnectingId, ConnectError> {
         // SAFETY: The identifier is resolved by the invariants.

@@ -3,6 +3,7 @@
 //! A call on its way out.
 
 use super::{
+    client::Client,
     operations::Operations,
     slot::{Phase, Slot},
     xprt::Xprt,
@@ -325,11 +326,29 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
         unsafe { bindings::rpc_reply_expected(self.task()) != 0 }
     }
 
+    /// For a flag that is fixed, though the task may be changing others.
+    fn has_flag(&self, flag: u32) -> bool {
+        // SAFETY: The pin keeps the task, and the field is an aligned integer.
+        let flags = unsafe { (&raw const (*self.task()).tk_flags).read_volatile() };
+        u32::from(flags) & flag != 0
+    }
+
     /// Whether the task may move to another transport, which NFS allows only with sessions.
     pub fn is_moveable(&self) -> bool {
-        // SAFETY: The pin keeps the task. The flag is fixed, though the task may be changing others.
-        let flags = unsafe { (&raw const (*self.task()).tk_flags).read_volatile() };
-        u32::from(flags) & bindings::RPC_TASK_MOVEABLE != 0
+        self.has_flag(bindings::RPC_TASK_MOVEABLE)
+    }
+
+    /// Whether any of the client's transports would have done for the call.
+    pub fn is_round_robin(&self) -> bool {
+        !self.has_flag(bindings::RPC_TASK_NO_ROUND_ROBIN)
+    }
+
+    /// The client that makes the call, if this is its main transport.
+    pub fn client(&self) -> Option<Client<T>> {
+        // SAFETY: The pin keeps the task, whose client is fixed while it has a request.
+        let client = unsafe { (*self.task()).tk_client };
+        // SAFETY: The task holds references to both, and we have the send lock by the invariants.
+        unsafe { Client::get(client, self.xprt) }
     }
 
     /// The length of the call.

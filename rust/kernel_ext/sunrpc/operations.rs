@@ -24,7 +24,7 @@ use kernel::{
     error::from_result,
     prelude::*,
     seq_file::SeqFile,
-    sync::atomic::{Atomic, Relaxed},
+    sync::atomic::Relaxed,
     time::{msecs_to_jiffies, Msecs},
 };
 
@@ -247,6 +247,13 @@ impl<T: Transport> Operations<T> {
     unsafe extern "C" fn connect(raw: *mut rpc_xprt, task: *mut rpc_task) {
         // SAFETY: The transport is live by the contract.
         let xprt = unsafe { Xprt::<T>::from_raw(raw) };
+        // SAFETY: The task is the running one.
+        let client = unsafe { (*task).tk_client };
+        if !client.is_null() {
+            // SAFETY: The task holds a reference to its client.
+            let id = unsafe { bindings::rpc_clnt_switch_id(client) };
+            xprt.switch_id.store(id, Relaxed);
+        }
         let delay = msecs_to_jiffies(T::connect_delay(xprt));
         // SAFETY: The transport is live, and any recent value of this aligned integer will do.
         let delay = delay.min(unsafe { (&raw const (*raw).max_reconnect_timeout).read_volatile() });
@@ -391,8 +398,8 @@ impl<T: Transport> Operations<T> {
     ///
     /// `raw` must be live.
     unsafe extern "C" fn enable_swap(raw: *mut rpc_xprt) -> c_int {
-        // SAFETY: The transport is live, and the field is an `atomic_t`.
-        unsafe { Atomic::from_ptr(&raw mut (*raw).swapper.counter) }.add(1, Relaxed);
+        // SAFETY: The transport is live.
+        unsafe { Xprt::<T>::from_raw(raw) }.enable_swap();
         0
     }
 
@@ -400,8 +407,8 @@ impl<T: Transport> Operations<T> {
     ///
     /// `raw` must be live.
     unsafe extern "C" fn disable_swap(raw: *mut rpc_xprt) {
-        // SAFETY: The transport is live, and the field is an `atomic_t`.
-        let swapper = unsafe { Atomic::from_ptr(&raw mut (*raw).swapper.counter) };
+        // SAFETY: The transport is live.
+        let swapper = unsafe { Xprt::<T>::from_raw(raw) }.swappers();
         // A transport that was added after swapping began was never counted.
         let mut users = swapper.load(Relaxed);
         while users > 0 {

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{bindings, loan::Span};
 use core::{ptr::NonNull, slice};
-use kernel::{prelude::*, sync::atomic::Relaxed};
+use kernel::{prelude::*, sync::atomic::Relaxed, time::Delta};
 
 impl<T: Transport> Xprt<T> {
     /// Pins the call with this XID, if it was sent on the present connection and nobody else has.
@@ -185,6 +185,13 @@ impl<T: Transport> CompletableRqst<T> {
     pub fn procedure(&self) -> Procedure<'_> {
         // SAFETY: The pin keeps the task, which makes a call.
         unsafe { Procedure::of(self.0.task()) }
+    }
+
+    /// The time from the call's last transmission to its lookup.
+    #[doc(alias = "rq_rtt")]
+    pub fn round_trip(&self) -> Delta {
+        // SAFETY: The request is valid. The lookup of a second reply may write this aligned integer.
+        Delta::from_nanos(unsafe { (&raw const (*self.0.rqst()).rq_rtt).read_volatile() })
     }
 
     /// What is in the room before the payload.

@@ -20,7 +20,10 @@ use core::{marker::PhantomData, net::SocketAddr, ops::Deref, ptr::NonNull};
 use kernel::{
     new_mutex,
     prelude::*,
-    sync::{Arc, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex,
+    },
     time::msecs_to_jiffies,
     types::{Opaque, ScopeGuard},
 };
@@ -39,6 +42,7 @@ pub struct Xprt<T: Transport> {
     pub(super) put_work: Opaque<bindings::work_struct>,
     timeout: bindings::rpc_timeout,
     handles: Lender,
+    pub(super) switch_id: Atomic<u32>,
     pub(super) strings: Strings,
     pub(super) slots: KVVec<Slot>,
     pub(super) buffer_pool: Pin<KBox<BufferPool>>,
@@ -263,6 +267,26 @@ impl<T: Transport> Xprt<T> {
 
     pub(super) fn is_swapping(&self) -> bool {
         peek!(self, swapper.counter) != 0
+    }
+
+    pub(super) fn swappers(&self) -> &Atomic<c_int> {
+        // SAFETY: The transport is valid, and the field is an `atomic_t`.
+        unsafe { Atomic::from_ptr(&raw mut (*self.as_raw()).swapper.counter) }
+    }
+
+    pub(super) fn enable_swap(&self) {
+        self.swappers().add(1, Relaxed);
+    }
+
+    /// Whether it is the transport that its client was made with.
+    pub fn is_main(&self) -> bool {
+        peek!(self, main)
+    }
+
+    /// A number that the transports of one client have in common, once they have been asked to connect.
+    #[doc(alias = "xps_id")]
+    pub fn switch_id(&self) -> u32 {
+        self.switch_id.load(Relaxed)
     }
 
     /// Whether any call holds a credit.

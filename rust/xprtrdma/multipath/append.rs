@@ -10,7 +10,7 @@ use kernel::{page::PAGE_SIZE, prelude::*};
 use kernel_ext::configfs::{mark_written, write_position, Position};
 
 /// What has been written to a file since it was opened, which may have taken several writes.
-pub(super) struct Writer<V> {
+pub(crate) struct Writer<V> {
     text: KVec<u8>,
     /// The value to go back to if a later write is refused.
     earlier: Option<V>,
@@ -18,7 +18,7 @@ pub(super) struct Writer<V> {
 }
 
 impl<V: Value> Writer<V> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             text: KVec::new(),
             earlier: None,
@@ -26,7 +26,7 @@ impl<V: Value> Writer<V> {
         }
     }
 
-    pub(super) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
+    pub(crate) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
         let file = [SUBSYSTEM, &handle.name, V::FILE];
         let position = write_position(file);
         match (position, self.refused) {

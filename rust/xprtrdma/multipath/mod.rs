@@ -2,17 +2,16 @@
 
 //! Spreading a server's transports over several pairs of addresses.
 
-pub(crate) mod configfs;
 pub(crate) mod path;
 pub(crate) mod table;
-mod values;
+pub(crate) mod values;
 
 #[cfg(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND)]
 mod append;
 #[cfg(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND)]
-use append::Writer;
+pub(crate) use append::Writer;
 
 #[cfg(not(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND))]
 mod replace;
 #[cfg(not(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND))]
-use replace::Writer;
+pub(crate) use replace::Writer;

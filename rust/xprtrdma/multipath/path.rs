@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One path: its state, what it has carried, and how both are shown.
+//! One path: its state, and what it has carried.
 
 use crate::{
     cause::Cause,
@@ -11,20 +11,19 @@ use crate::{
     stats::Counter,
     trace,
 };
-use core::{
-    fmt::{self, Formatter},
-    mem::discriminant,
-    net::Ipv4Addr,
-};
+use core::{mem::discriminant, net::Ipv4Addr};
 use kernel::{
     new_spinlock,
     prelude::*,
     str::CString,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed},
         Arc, SpinLock,
     },
+    time::{BootTime, Delta, Instant},
 };
+
+const NO_ADAPTER: u32 = u32::MAX;
 
 #[pin_data]
 pub(crate) struct Path {
@@ -34,8 +33,35 @@ pub(crate) struct Path {
     down: AtomicFlag,
     pub(crate) calls: Counter,
     pub(crate) bytes: Counter,
+    /// Attempts to connect and tests that failed, and connections that were lost.
+    pub(crate) errors: Counter,
+    /// In microseconds, smoothed. It is zero until a call has been timed.
+    round_trip: Atomic<u32>,
+    adapter: Atomic<u32>,
+    /// The state, and when its condition last changed.
     #[pin]
-    state: SpinLock<PathState<Cause>>,
+    state: SpinLock<(PathState<Cause>, Instant<BootTime>)>,
+}
+
+pub(crate) struct Snapshot {
+    condition: Condition<Cause>,
+    pub(crate) since: Instant<BootTime>,
+    pub(crate) is_drained: bool,
+    pub(crate) transports: u32,
+    pub(crate) failovers: u64,
+}
+
+impl Snapshot {
+    pub(crate) fn state_name(&self) -> &'static CStr {
+        state_name(self.condition)
+    }
+
+    pub(crate) fn cause(&self) -> Option<Cause> {
+        match self.condition {
+            Condition::Down(fault) => Some(fault.into()),
+            _ => None,
+        }
+    }
 }
 
 fn state_name(condition: Condition<Cause>) -> &'static CStr {
@@ -65,7 +91,10 @@ impl Path {
             down: AtomicFlag::new(false),
             calls: Counter::default(),
             bytes: Counter::default(),
-            state <- new_spinlock!(PathState::new()),
+            errors: Counter::default(),
+            round_trip: Atomic::new(0),
+            adapter: Atomic::new(NO_ADAPTER),
+            state <- new_spinlock!((PathState::new(), Instant::now())),
         });
         Arc::pin_init(path, GFP_KERNEL)
     }
@@ -74,14 +103,38 @@ impl Path {
         self.down.load(Relaxed)
     }
 
-    fn snapshot(&self) -> (Condition<Cause>, u32, u64) {
-        let state = self.state.lock();
-        (state.shown(), state.transports(), state.failovers())
+    pub(crate) fn set_adapter(&self, adapter: u32) {
+        self.adapter.store(adapter, Relaxed);
+    }
+
+    /// Of two samples at once, one may be lost.
+    pub(crate) fn add_round_trip(&self, time: Delta) {
+        let sample = time.as_micros_ceil().clamp(1, u32::MAX.into()) as u32;
+        let smoothed = match self.round_trip_micros() {
+            Some(old) => old - old / 4 + sample / 4,
+            None => sample,
+        };
+        self.round_trip.store(smoothed, Relaxed);
+    }
+
+    pub(crate) fn round_trip_micros(&self) -> Option<u32> {
+        Some(self.round_trip.load(Relaxed)).filter(|&micros| micros != 0)
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let (state, since) = &*self.state.lock();
+        Snapshot {
+            condition: state.shown(),
+            since: *since,
+            is_drained: state.is_drained(),
+            transports: state.transports(),
+            failovers: state.failovers(),
+        }
     }
 
     pub(crate) fn trace(&self) {
-        let (condition, transports, failovers) = self.snapshot();
-        let (state, calls, bytes) = (state_name(condition), self.calls.get(), self.bytes.get());
+        let (seen, calls, bytes) = (self.snapshot(), self.calls.get(), self.bytes.get());
+        let (state, transports, failovers) = (seen.state_name(), seen.transports, seen.failovers);
         trace::path(&self.name, state, transports, calls, bytes, failovers);
     }
 
@@ -94,28 +147,10 @@ impl Path {
                 let (name, state, cause) = (&*self.name, state_name(after), Cause::from(fault));
                 pr_warn!("path {name}: {state}: {}\n", format_args!("{cause}"));
             }
-            (Condition::Down(_), _) => pr_info!("path {}: up again\n", &*self.name),
+            (Condition::Down(_), Condition::Up) => pr_info!("path {}: up again\n", &*self.name),
             _ => {}
         }
         self.trace();
-    }
-
-    /// Writes the path's line in debugfs.
-    pub(crate) fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let (condition, transports, failovers) = self.snapshot();
-        f.write_fmt(fmt!(
-            "path: {} state={} transports={} calls={} bytes={} failovers={}",
-            &*self.name,
-            state_name(condition),
-            transports,
-            self.calls.get(),
-            self.bytes.get(),
-            failovers,
-        ))?;
-        match condition {
-            Condition::Down(fault) => writeln!(f, " cause={}", Cause::from(fault)),
-            _ => writeln!(f),
-        }
     }
 }
 
@@ -130,18 +165,27 @@ impl path::Path for Arc<Path> {
         Arc::ptr_eq(self, other)
     }
 
+    fn adapter(&self) -> Option<u32> {
+        Some(self.adapter.load(Relaxed)).filter(|&adapter| adapter != NO_ADAPTER)
+    }
+
     fn with<R>(&self, f: impl FnOnce(&mut PathState<Cause>) -> R) -> R {
-        let mut state = self.state.lock();
+        let mut guard = self.state.lock();
+        let (state, since) = &mut *guard;
         let before = state.shown();
-        let result = f(&mut state);
+        let result = f(state);
         self.down.store(state.is_down(), Relaxed);
         let after = state.shown();
-        drop(state);
 
         let has_changed = match (before, after) {
             (Condition::Down(a), Condition::Down(b)) => discriminant(&a) != discriminant(&b),
             _ => discriminant(&before) != discriminant(&after),
         };
+        if discriminant(&before) != discriminant(&after) {
+            *since = Instant::now();
+        }
+        drop(guard);
+
         if has_changed && !self.is_routed() {
             self.report(before, after);
         }

@@ -9,14 +9,14 @@ use super::{
 use core::marker::PhantomData;
 use kernel::prelude::*;
 
-pub(super) struct Writer<V>(PhantomData<V>);
+pub(crate) struct Writer<V>(PhantomData<V>);
 
 impl<V: Value> Writer<V> {
-    pub(super) fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(PhantomData)
     }
 
-    pub(super) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
+    pub(crate) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
         check_len(bytes.len())
             .and_then(|()| V::parse(bytes, handle, None))
             .and_then(|value| Ok(value.install(handle)?))

@@ -3,15 +3,14 @@
 //! The entries that an administrator has made, each with the paths to one server.
 
 use super::path::Path;
-use crate::proto::{
-    path_list::Resend,
-    recovery::{self, Millis},
+use crate::{
+    proto::{
+        path_list::Resend,
+        recovery::{self, path::Path as _, Millis},
+    },
+    roster::Roster,
 };
-use core::{
-    fmt::{self, Formatter},
-    mem,
-    net::IpAddr,
-};
+use core::{mem, net::IpAddr};
 use kernel::{
     new_mutex,
     prelude::*,
@@ -19,46 +18,101 @@ use kernel::{
     sync::{Arc, Mutex},
     time::{Instant, Monotonic},
 };
-use kernel_ext::{memalloc, net::NamespaceId};
+use kernel_ext::{
+    memalloc,
+    net::{Namespace, NamespaceId},
+};
 
 pub(crate) type Paths = KVec<Arc<Path>>;
+pub(crate) type Addresses = KVec<IpAddr>;
 
-/// Whom an entry is for.
-#[derive(Clone, Copy, PartialEq, Eq)]
+/// What a transport looks its entry up by.
+#[derive(Clone, Copy)]
 pub(crate) struct Destination {
     pub(crate) namespace: NamespaceId,
     pub(crate) server: IpAddr,
 }
 
 pub(crate) struct Entry {
-    name: CString,
-    destination: Option<Destination>,
+    pub(crate) name: CString,
+    pub(crate) namespace: NamespaceId,
+    servers: Addresses,
+    paths: Paths,
+    /// A path is drained if either of its addresses is here.
+    drained: Addresses,
     pub(crate) tos: Option<u8>,
     pub(crate) resend: Resend,
-    pub(crate) paths: Paths,
+    pub(crate) transports: Option<u8>,
+    pub(crate) probe: Option<u16>,
+    /// Means nothing to the module. `xprtrdmactl` knows its own entries by it.
+    pub(crate) managed: Option<u8>,
 }
 
 impl Entry {
-    pub(crate) fn server(&self) -> Option<IpAddr> {
-        Some(self.destination?.server)
+    pub(crate) fn servers(&self) -> &[IpAddr] {
+        &self.servers
+    }
+
+    pub(crate) fn paths(&self) -> &Paths {
+        &self.paths
+    }
+
+    pub(crate) fn drained(&self) -> &[IpAddr] {
+        &self.drained
+    }
+
+    pub(super) fn replace_paths(&mut self, paths: Paths) -> Paths {
+        let old = mem::replace(&mut self.paths, paths);
+        self.mark_drained();
+        old
+    }
+
+    pub(super) fn replace_drained(&mut self, drained: Addresses) -> Addresses {
+        let old = mem::replace(&mut self.drained, drained);
+        self.mark_drained();
+        old
+    }
+
+    fn mark_drained(&self) {
+        for path in &self.paths {
+            let ends = [path.pair.local, path.pair.remote];
+            let is_drained = ends.iter().any(|end| self.drained.contains(end));
+            path.with(|state| state.set_drained(is_drained));
+        }
+    }
+
+    fn is_for(&self, destination: Destination) -> bool {
+        self.namespace == destination.namespace && self.servers.contains(&destination.server)
+    }
+
+    /// What the transports go by.
+    pub(crate) fn terms(&self) -> recovery::Entry<'_, Arc<Path>> {
+        let probe = self.probe.filter(|&seconds| seconds != 0);
+        recovery::Entry {
+            paths: &self.paths,
+            tos: self.tos,
+            resend: self.resend,
+            transports: self.transports,
+            probe: probe.map(|seconds| 1000 * Millis::from(seconds)),
+        }
     }
 }
 
 /// # Invariants
 ///
-/// No two entries have the same name or the same destination.
+/// No two entries have the same name, or are for the same destination.
 #[pin_data]
 pub(crate) struct Table {
     /// Writeback may wait for this, so nothing under it may allocate with `__GFP_FS`.
     #[pin]
-    entries: Mutex<KVec<Entry>>,
+    entries: Mutex<Roster<Entry>>,
     created: Instant<Monotonic>,
 }
 
 impl Table {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let table = pin_init!(Self {
-            entries <- new_mutex!(KVec::new()),
+            entries <- new_mutex!(Roster::new()),
             created: Instant::now(),
         });
         Arc::pin_init(table, GFP_KERNEL)
@@ -78,26 +132,22 @@ impl Table {
         f: impl FnOnce(&recovery::Entry<'_, Arc<Path>>) -> R,
     ) -> R {
         let entries = self.entries.lock();
-        let entry = entries.iter().find(|e| e.destination == Some(destination));
-        f(&recovery::Entry {
-            paths: entry.map_or(&[], |entry| &entry.paths),
-            tos: entry.and_then(|entry| entry.tos),
-            resend: entry.map(|entry| entry.resend).unwrap_or_default(),
-        })
+        let entry = entries.iter().find(|entry| entry.is_for(destination));
+        f(&entry.map_or(recovery::Entry::NONE, Entry::terms))
     }
 
-    pub(crate) fn show(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        for entry in self.entries.lock().iter() {
-            f.write_fmt(fmt!("entry: {}\n", &*entry.name))?;
-            if let Some(server) = entry.server() {
-                writeln!(f, "server: {server}")?;
-            }
-            entry.paths.iter().try_for_each(|path| path.show(f))?;
-        }
-        Ok(())
+    /// Calls `f` with the entries from `serial` on. Transports wait meanwhile, so it must be brief.
+    pub(crate) fn read<R>(
+        &self,
+        serial: u64,
+        f: impl FnOnce(&mut dyn Iterator<Item = (u64, &Entry)>) -> R,
+    ) -> R {
+        let entries = self.entries.lock();
+        let mut rest = entries.starting_at(serial);
+        f(&mut rest)
     }
 
-    fn edit<R>(&self, f: impl FnOnce(&mut KVec<Entry>) -> R) -> R {
+    fn edit<R>(&self, f: impl FnOnce(&mut Roster<Entry>) -> R) -> R {
         memalloc::without_fs(|| f(&mut self.entries.lock()))
     }
 }
@@ -106,58 +156,62 @@ impl Table {
 pub(crate) struct EntryHandle {
     table: Arc<Table>,
     pub(crate) name: CString,
-    namespace: NamespaceId,
+    serial: u64,
 }
 
 impl EntryHandle {
     /// Adds an empty entry for the current task's network namespace.
     pub(crate) fn new(table: &Arc<Table>, name: &CStr) -> Result<Self> {
-        let (own_name, namespace) = (name.try_into()?, NamespaceId::current().ok_or(ESRCH)?);
+        let own_name = name.try_into()?;
         let entry = Entry {
             name: name.try_into()?,
-            destination: None,
+            namespace: Namespace::with_current(Namespace::id).ok_or(ESRCH)?,
+            servers: Addresses::new(),
+            paths: Paths::new(),
+            drained: Addresses::new(),
             tos: None,
             resend: Resend::default(),
-            paths: Paths::new(),
+            transports: None,
+            probe: None,
+            managed: None,
         };
-        table.edit(|entries| match entries.iter().any(|e| *e.name == *name) {
-            true => Err(EEXIST),
-            false => Ok(entries.push(entry, GFP_KERNEL)?),
+        let serial = table.edit(|entries| {
+            if entries.iter().any(|entry| *entry.name == *name) {
+                return Err(EEXIST);
+            }
+            entries.add(entry)
         })?;
         Ok(Self {
             table: table.clone(),
             name: own_name,
-            namespace,
+            serial,
         })
     }
 
-    fn find<'a>(&self, entries: &'a mut [Entry]) -> Result<&'a mut Entry> {
-        let entry = entries.iter_mut().find(|e| *e.name == *self.name);
-        entry.ok_or(ENOENT)
-    }
-
     pub(crate) fn with_entry<R>(&self, f: impl FnOnce(&mut Entry) -> Result<R>) -> Result<R> {
-        self.table.edit(|entries| f(self.find(entries)?))
+        self.table
+            .edit(|entries| f(entries.get_mut(self.serial).ok_or(ENOENT)?))
     }
 
-    /// Returns the server that was set, or `EEXIST` if another entry has the new one.
-    pub(crate) fn replace_server(&self, server: Option<IpAddr>) -> Result<Option<IpAddr>> {
-        let namespace = self.namespace;
-        let destination = server.map(|server| Destination { namespace, server });
+    /// Returns the servers that were set, or `EEXIST` if another entry has one of the new ones.
+    pub(super) fn replace_servers(&self, servers: Addresses) -> Result<Addresses> {
         self.table.edit(|entries| {
-            let is_rival = |e: &Entry| e.destination == destination && *e.name != *self.name;
-            if server.is_some() && entries.iter().any(is_rival) {
+            let namespace = entries.get_mut(self.serial).ok_or(ENOENT)?.namespace;
+            let is_rival = |(serial, entry): (u64, &Entry)| {
+                let is_for = |&server| entry.is_for(Destination { namespace, server });
+                serial != self.serial && servers.iter().any(is_for)
+            };
+            if entries.starting_at(0).any(is_rival) {
                 return Err(EEXIST);
             }
-            let old = mem::replace(&mut self.find(entries)?.destination, destination);
-            Ok(old.map(|old| old.server))
+            let entry = entries.get_mut(self.serial).ok_or(ENOENT)?;
+            Ok(mem::replace(&mut entry.servers, servers))
         })
     }
 }
 
 impl Drop for EntryHandle {
     fn drop(&mut self) {
-        self.table
-            .edit(|entries| entries.retain(|entry| *entry.name != *self.name));
+        self.table.edit(|entries| entries.remove(self.serial));
     }
 }

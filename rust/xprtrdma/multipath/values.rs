@@ -4,7 +4,7 @@
 
 use super::{
     path::Path,
-    table::{Entry, EntryHandle, Paths},
+    table::{Addresses, Entry, EntryHandle, Paths},
 };
 use crate::proto::path_list::{self, BadLine, Resend};
 use core::{
@@ -17,7 +17,7 @@ use kernel::{
     str::{BStr, Formatter},
 };
 
-pub(super) const SUBSYSTEM: &CStr = c"xprtrdma_rust";
+pub(crate) const SUBSYSTEM: &CStr = c"xprtrdma_rust";
 
 /// configfs cuts a write at 4,095 bytes without saying so, and shows no more than that either.
 const MAX_TEXT_LEN: usize = 4000;
@@ -31,13 +31,13 @@ pub(super) fn check_len(len: usize) -> Result<(), Refusal<'static>> {
     Ok(())
 }
 
-pub(super) fn show<V: Value>(handle: &EntryHandle, page: &mut [u8]) -> Result<usize> {
+pub(crate) fn show<V: Value>(handle: &EntryHandle, page: &mut [u8]) -> Result<usize> {
     let mut out = Formatter::new(page);
     handle.with_entry(|entry| V::show(entry, &mut out).map_err(|_| EFBIG))?;
     Ok(out.bytes_written())
 }
 
-pub(super) fn report(directory: &CStr, file: &CStr, refusal: Refusal<'_>) -> Error {
+pub(crate) fn report(directory: &CStr, file: &CStr, refusal: Refusal<'_>) -> Error {
     match refusal {
         Refusal::Line(line) => {
             let text = BStr::from_bytes(line.text.get(..QUOTED_LEN).unwrap_or(line.text));
@@ -53,7 +53,7 @@ pub(super) fn report(directory: &CStr, file: &CStr, refusal: Refusal<'_>) -> Err
 }
 
 /// Why a text was not taken.
-pub(super) enum Refusal<'a> {
+pub(crate) enum Refusal<'a> {
     Line(BadLine<'a>),
     Whole(Error, &'static CStr),
 }
@@ -67,7 +67,7 @@ impl From<Error> for Refusal<'_> {
     }
 }
 
-pub(super) trait Value: Sized {
+pub(crate) trait Value: Sized {
     const FILE: &'static CStr;
 
     /// `earlier` is the value that the file had when it was opened, if that has been replaced.
@@ -83,43 +83,87 @@ pub(super) trait Value: Sized {
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result;
 }
 
-pub(super) struct Server(Option<IpAddr>);
+fn parse_addresses(text: &[u8]) -> Result<Addresses, Refusal<'_>> {
+    let mut addresses = Addresses::new();
+    for address in path_list::parse_addresses(text).map_err(Refusal::Line)? {
+        if !addresses.contains(&address) {
+            addresses.push(address, GFP_KERNEL).map_err(Error::from)?;
+        }
+    }
+    Ok(addresses)
+}
+
+fn show_addresses(addresses: &[IpAddr], out: &mut impl Write) -> fmt::Result {
+    addresses.iter().try_for_each(|ip| writeln!(out, "{ip}"))
+}
+
+pub(crate) struct Server(Addresses);
 
 impl Value for Server {
     const FILE: &'static CStr = c"server";
 
     fn parse<'a>(text: &'a [u8], _: &EntryHandle, _: Option<&Self>) -> Result<Self, Refusal<'a>> {
-        path_list::parse_server(text)
-            .map(Self)
-            .map_err(Refusal::Line)
+        parse_addresses(text).map(Self)
     }
 
     fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.replace_server(self.0).map(Self)
+        handle.replace_servers(self.0).map(Self)
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        entry.server().map_or(Ok(()), |ip| writeln!(out, "{ip}"))
+        show_addresses(entry.servers(), out)
     }
 }
 
-pub(super) struct Tos(Option<u8>);
+pub(crate) struct Drain(Addresses);
 
-impl Value for Tos {
-    const FILE: &'static CStr = c"tos";
+impl Value for Drain {
+    const FILE: &'static CStr = c"drain";
 
     fn parse<'a>(text: &'a [u8], _: &EntryHandle, _: Option<&Self>) -> Result<Self, Refusal<'a>> {
-        path_list::parse_tos(text).map(Self).map_err(Refusal::Line)
+        parse_addresses(text).map(Self)
     }
 
     fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.with_entry(|entry| Ok(Self(mem::replace(&mut entry.tos, self.0))))
+        handle.with_entry(|entry| Ok(Self(entry.replace_drained(self.0))))
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        entry.tos.map_or(Ok(()), |tos| writeln!(out, "{tos}"))
+        show_addresses(entry.drained(), out)
     }
 }
+
+/// Declares a value that is one number, or none.
+macro_rules! number {
+    ($name:ident($type:ty), $file:literal, $field:ident, $parse:ident) => {
+        pub(crate) struct $name(Option<$type>);
+
+        impl Value for $name {
+            const FILE: &'static CStr = $file;
+
+            fn parse<'a>(
+                text: &'a [u8],
+                _: &EntryHandle,
+                _: Option<&Self>,
+            ) -> Result<Self, Refusal<'a>> {
+                path_list::$parse(text).map(Self).map_err(Refusal::Line)
+            }
+
+            fn install(self, handle: &EntryHandle) -> Result<Self> {
+                handle.with_entry(|entry| Ok(Self(mem::replace(&mut entry.$field, self.0))))
+            }
+
+            fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
+                entry.$field.map_or(Ok(()), |n| writeln!(out, "{n}"))
+            }
+        }
+    };
+}
+
+number!(Tos(u8), c"tos", tos, parse_tos);
+number!(Transports(u8), c"transports", transports, parse_transports);
+number!(Probe(u16), c"probe", probe, parse_probe);
+number!(Managed(u8), c"managed", managed, parse_flag);
 
 impl Value for Resend {
     const FILE: &'static CStr = c"resend";
@@ -151,7 +195,7 @@ impl Value for Paths {
         Ok(handle.with_entry(|entry| {
             let mut paths = Self::new();
             for pair in pairs {
-                let mut known = [Some(&entry.paths), earlier]
+                let mut known = [Some(entry.paths()), earlier]
                     .into_iter()
                     .flatten()
                     .flatten();
@@ -163,11 +207,11 @@ impl Value for Paths {
     }
 
     fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.with_entry(|entry| Ok(mem::replace(&mut entry.paths, self)))
+        handle.with_entry(|entry| Ok(entry.replace_paths(self)))
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        let mut paths = entry.paths.iter();
+        let mut paths = entry.paths().iter();
         paths.try_for_each(|path| writeln!(out, "{}", path.pair))
     }
 }

@@ -5,11 +5,11 @@
 
 use crate::{
     attempt::Signal,
+    multipath::table::Table,
     proto::{path_list::Pair, recovery::Millis},
-    xprt::RdmaTransport,
 };
 use kernel::prelude::*;
-use kernel_ext::{icmp::Socket, random, sunrpc::Xprt};
+use kernel_ext::{icmp::Socket, net::Namespace, random};
 
 /// A RoCE packet's UDP, BTH, RETH and ICRC.
 const ROCE_OVERHEAD: usize = 8 + 12 + 16 + 4;
@@ -24,13 +24,14 @@ const SMALL: u8 = 1;
 const LARGE: u8 = 2;
 
 /// Whether small packets come back over `pair` and those of RoCE's `mtu` do not.
-pub(super) fn loses_large_packets(
-    xprt: &Xprt<RdmaTransport>,
+pub(crate) fn loses_large_packets(
+    table: &Table,
+    net: &Namespace,
     pair: Pair,
     mtu: usize,
     signal: &Signal,
 ) -> Result<bool> {
-    let socket = Socket::new(xprt.net(), pair.local, pair.remote)?;
+    let socket = Socket::new(net, pair.local, pair.remote)?;
     let (request, reply) = if pair.remote.is_ipv4() {
         (8, 0)
     } else {
@@ -52,11 +53,11 @@ pub(super) fn loses_large_packets(
         // An error, such as a router's "too big", shows as a missing reply.
         let _ = socket.send(&large);
         let _ = socket.send(&header(request, SMALL));
-        let end = xprt.supervisor.now() + TRY_TIME;
-        while xprt.supervisor.now() < end {
+        let end = table.now() + TRY_TIME;
+        while table.now() < end {
             let mut buffer = [0; LONGEST_IPV4_HEADER + HEADER_LEN];
             let Some(message) = socket.receive(&mut buffer) else {
-                signal.wait(POLL_TIME);
+                signal.wait(POLL_TIME)?;
                 continue;
             };
             let ip_header_len = match message.first() {

@@ -4,6 +4,7 @@
 
 use crate::{
     attempt::Signal,
+    multipath::table::Table,
     proto::{
         call::{Header, Offer},
         identity::{Answer, Question},
@@ -13,7 +14,6 @@ use crate::{
         reply::{self, Body, Message},
         wire::{Writer, Xid},
     },
-    xprt::RdmaTransport,
 };
 use kernel::{
     new_mutex,
@@ -26,12 +26,11 @@ use kernel::{
 };
 use kernel_ext::{
     ib::{
-        self, CmEventHandler, ConnectConfig, ConnectError, ConnectedId, ConnectingId, Endpoint,
-        Failure, FreeMrs, Invalidation, MappedMrs, QueuePair, RecvBuffer, ResolvedId, SendBuffer,
-        SendWork,
+        self, CmEventHandler, ConnectConfig, ConnectError, ConnectedId, ConnectingId, CqWorkqueue,
+        Endpoint, Failure, FreeMrs, Invalidation, MappedMrs, QueuePair, RecvBuffer, ResolvedId,
+        SendBuffer, SendWork,
     },
     random,
-    sunrpc::Xprt,
 };
 
 const THRESHOLDS: Thresholds = Thresholds {
@@ -74,10 +73,10 @@ impl ib::Handler for Mailbox {
     }
 }
 
-pub(super) struct TestLink {
+pub(crate) struct TestLink {
     endpoint: Endpoint<Mailbox>,
     send_threshold: usize,
-    pub(super) roce_mtu: Option<usize>,
+    pub(crate) roce_mtu: Option<usize>,
     /// The one credit of a new connection. A call that gets no reply keeps it.
     has_credit: bool,
 }
@@ -102,15 +101,15 @@ impl Reply {
 }
 
 impl TestLink {
-    pub(super) fn request(
-        xprt: &RdmaTransport,
+    pub(crate) fn request(
+        cq_workqueue: &Arc<CqWorkqueue>,
         route: ResolvedId,
         retries: u8,
     ) -> Result<ConnectingId, ConnectError> {
         route.connect(&ConnectConfig {
             send_depth: 1,
             recv_depth: 1,
-            cq_workqueue: &xprt.cq_workqueue,
+            cq_workqueue,
             retries,
             private_data: &private_data::encode(THRESHOLDS, false),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
@@ -118,7 +117,7 @@ impl TestLink {
         })
     }
 
-    pub(super) fn new(link: ConnectedId, signal: &Arc<Signal>) -> Result<Self> {
+    pub(crate) fn new(link: ConnectedId, signal: &Arc<Signal>) -> Result<Self> {
         let mailbox = try_pin_init!(Mailbox {
             reply <- new_mutex!(None),
             is_acknowledged: AtomicFlag::new(false),
@@ -133,26 +132,22 @@ impl TestLink {
         })
     }
 
-    pub(super) fn ask(&mut self, xprt: &Xprt<RdmaTransport>, question: &Question) -> Option<Reply> {
+    pub(super) fn ask(&mut self, table: &Table, question: &Question) -> Option<Reply> {
         let encode = |xid, out: &mut Writer<'_>| question.encode(xid, out);
-        self.call(xprt, None, encode).ok()?
+        self.call(table, None, encode).ok()?
     }
 
     /// Sends a NULL call that is as long as the server takes, and says whether its device got it.
     /// That needs nothing of nfsd, which may be slow.
-    pub(super) fn send_full_size(
-        &mut self,
-        xprt: &Xprt<RdmaTransport>,
-        question: &Question,
-    ) -> Result<bool> {
+    pub(crate) fn send_full_size(&mut self, table: &Table, question: &Question) -> Result<bool> {
         let encode = |xid, out: &mut Writer<'_>| question.encode_null(xid, out);
-        let reply = self.call(xprt, Some(self.send_threshold), encode)?;
+        let reply = self.call(table, Some(self.send_threshold), encode)?;
         Ok(reply.is_some() || self.endpoint.queue_pair().is_acknowledged.load(Relaxed))
     }
 
     fn call(
         &mut self,
-        xprt: &Xprt<RdmaTransport>,
+        table: &Table,
         padded_len: Option<usize>,
         encode: impl FnOnce(Xid, &mut Writer<'_>) -> Option<()>,
     ) -> Result<Option<Reply>> {
@@ -188,14 +183,14 @@ impl TestLink {
         };
         qp.post_send(work).map_err(|_| EIO)?;
 
-        let deadline = xprt.supervisor.now() + PATIENCE;
-        while let left @ 1.. = deadline.saturating_sub(xprt.supervisor.now()) {
+        let deadline = table.now() + PATIENCE;
+        while let left @ 1.. = deadline.saturating_sub(table.now()) {
             // The Send Queue has room for the next call only after this one's completion.
             self.has_credit = qp.is_acknowledged.load(Relaxed) && qp.reply.lock().is_some();
             if self.has_credit || qp.has_failed.load(Relaxed) {
                 break;
             }
-            qp.signal.wait(left);
+            qp.signal.wait(left)?;
         }
         let reply = qp.reply.lock().take();
         Ok(reply.map(Reply))

@@ -7,13 +7,13 @@
 
 use super::wire::{Reader, Writer, Xid};
 
-const NFS_PROGRAM: u32 = 100003;
+pub(super) const NFS_PROGRAM: u32 = 100003;
 const PROCEDURE_NULL: u32 = 0;
 /// GETATTR in NFSv3, and COMPOUND in NFSv4.
 const PROCEDURE_ASKED: u32 = 1;
 
 const AUTH_SYS: u32 = 1;
-const RPCSEC_GSS: u32 = 6;
+pub(super) const RPCSEC_GSS: u32 = 6;
 const GSS_INTEGRITY: u32 = 2;
 const GSS_PRIVACY: u32 = 3;
 
@@ -70,7 +70,7 @@ fn put_opaque(out: &mut Writer<'_>, bytes: &[u8]) -> Option<()> {
 }
 
 /// The arguments of a call, given what follows its procedure number, unless they are encrypted.
-fn arguments(mut call: Reader<'_>) -> Option<Reader<'_>> {
+pub(super) fn arguments(mut call: Reader<'_>) -> Option<Reader<'_>> {
     let (flavor, mut credential) = (call.word()?, Reader(call.opaque()?));
     let _verifier = (call.word()?, call.opaque()?);
     if flavor == RPCSEC_GSS {
@@ -92,6 +92,9 @@ fn put_call(out: &mut Writer<'_>, xid: Xid, version: u32, procedure: u32) -> Opt
 }
 
 impl Question {
+    /// For a test that no mount stands behind.
+    pub(crate) const NONE: Self = Self::new(Method::None, false);
+
     const fn new(method: Method, has_sessions: bool) -> Self {
         Self {
             method,

@@ -15,5 +15,6 @@ pub(crate) mod plan;
 pub(crate) mod private_data;
 pub(crate) mod recovery;
 pub(crate) mod reply;
+pub(crate) mod session;
 pub(crate) mod sq_accounting;
 pub(crate) mod wire;

@@ -2,9 +2,11 @@
 
 //! The values of a multipath entry, as an administrator writes them.
 
-use core::{fmt, net::IpAddr};
+use core::{fmt, net::IpAddr, ops::RangeInclusive};
 
 pub(crate) const MAX_PATHS: usize = 64;
+/// As many IPv6 addresses fit a file of configfs.
+pub(crate) const MAX_ADDRESSES: usize = 96;
 
 /// The two ends of a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,7 +50,12 @@ pub(crate) enum Mistake {
     MixedFamilies,
     Repeated,
     TooMany,
+    TooManyAddresses,
     NotATos,
+    NotACount,
+    NotAPeriod,
+    NotAFlag,
+    NotAPort,
     NotAResend,
     SecondValue,
 }
@@ -63,7 +70,12 @@ impl Mistake {
             Self::MixedFamilies => "mixed families; give two IPv4 or two IPv6 addresses",
             Self::Repeated => "the path is listed twice",
             Self::TooMany => "more than 64 paths",
+            Self::TooManyAddresses => "more than 96 addresses",
             Self::NotATos => "not a traffic class; give a number from 0 to 255",
+            Self::NotACount => "not a number of transports; give one from 1 to 64",
+            Self::NotAPeriod => "not a number of seconds; give one from 0 to 3600",
+            Self::NotAFlag => "give 0 or 1",
+            Self::NotAPort => "no port follows the pair; give LOCAL, REMOTE and PORT",
             Self::NotAResend => "give any or same-source",
             Self::SecondValue => "the file takes one value",
         }
@@ -158,18 +170,59 @@ fn parse_single<T>(
     })
 }
 
-pub(crate) fn parse_server(text: &[u8]) -> Result<Option<IpAddr>, BadLine<'_>> {
-    parse_single(text, parse_address)
+/// The addresses in `text`, which has one on each line that is not blank. They may repeat.
+pub(crate) fn parse_addresses(
+    text: &[u8],
+) -> Result<impl Iterator<Item = IpAddr> + '_, BadLine<'_>> {
+    for (index, (number, line)) in filled_lines(text).enumerate() {
+        let mistake = match parse_address(line) {
+            Err(mistake) => mistake,
+            Ok(_) if index == MAX_ADDRESSES => Mistake::TooManyAddresses,
+            Ok(_) => continue,
+        };
+        return Err(BadLine {
+            number,
+            text: line,
+            mistake,
+        });
+    }
+    Ok(filled_lines(text).filter_map(|(_, line)| parse_address(line).ok()))
+}
+
+fn parse_number<T: TryFrom<u32>>(word: &[u8], range: RangeInclusive<u32>) -> Option<T> {
+    let word = core::str::from_utf8(word).ok()?;
+    let number = match word.strip_prefix("0x") {
+        Some(digits) => u32::from_str_radix(digits, 16),
+        None => word.parse(),
+    };
+    T::try_from(number.ok().filter(|number| range.contains(number))?).ok()
 }
 
 pub(crate) fn parse_tos(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
-    parse_single(text, |word| {
-        let word = core::str::from_utf8(word).map_err(|_| Mistake::NotATos)?;
-        let tos = match word.strip_prefix("0x") {
-            Some(digits) => u8::from_str_radix(digits, 16),
-            None => word.parse(),
-        };
-        tos.map_err(|_| Mistake::NotATos)
+    parse_single(text, |w| parse_number(w, 0..=255).ok_or(Mistake::NotATos))
+}
+
+pub(crate) fn parse_transports(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
+    parse_single(text, |w| parse_number(w, 1..=64).ok_or(Mistake::NotACount))
+}
+
+pub(crate) fn parse_probe(text: &[u8]) -> Result<Option<u16>, BadLine<'_>> {
+    parse_single(text, |w| {
+        parse_number(w, 0..=3600).ok_or(Mistake::NotAPeriod)
+    })
+}
+
+pub(crate) fn parse_flag(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
+    parse_single(text, |w| parse_number(w, 0..=1).ok_or(Mistake::NotAFlag))
+}
+
+/// A pair, followed by the server's port.
+pub(crate) fn parse_check(text: &[u8]) -> Result<Option<(Pair, u16)>, BadLine<'_>> {
+    parse_single(text, |line| {
+        let mut parts = line.rsplitn(2, u8::is_ascii_whitespace);
+        let port = parts.next().and_then(|word| parse_number(word, 1..=65535));
+        let port = port.ok_or(Mistake::NotAPort)?;
+        Ok((parse_pair(parts.next().unwrap_or_default())?, port))
     })
 }
 

@@ -4,6 +4,7 @@
 
 use super::{
     path::{Identity, Path, Service},
+    spread::{self, Load, Spread},
     Entry, Millis, Recovery,
 };
 use core::cmp::Reverse;
@@ -26,11 +27,14 @@ pub(super) enum Grade {
 pub(super) struct Rank {
     origin: Origin,
     grade: Grade,
+    /// A drained path is still better than one that does not work.
+    is_drained: bool,
     /// Among poor paths, the one that worked last is the most likely to work next.
     heard: Reverse<Millis>,
-    others: u32,
+    load: Load,
     is_other_path: bool,
     is_unknown: bool,
+    order: u32,
 }
 
 /// How a path stands to the one over which calls were lost that may have run.
@@ -127,14 +131,20 @@ impl<P: Path> Recovery<P> {
         self.assigned.as_ref().is_some_and(|ours| ours.is(path))
     }
 
-    pub(super) fn rank(&self, view: &View<'_, P>, path: &P, now: Millis) -> Rank {
+    pub(super) fn rank(
+        &self,
+        view: &View<'_, P>,
+        spread: &Spread<'_, P>,
+        path: &P,
+        now: Millis,
+    ) -> Rank {
         let grade = match view.grade(path) {
             // Another mount's verdict is the best guess until this one has its own.
             Grade::Unknown if path.with(|state| state.has_other_server()) => Grade::Poor,
             grade => grade,
         };
         let is_assigned = self.is_assigned(path);
-        let (transports, heard) = path.with(|state| (state.transports, state.heard));
+        let (is_drained, heard) = path.with(|state| (state.is_drained(), state.heard));
         let origin = match self.wanted(now) {
             _ if grade >= Grade::LosesCalls => Origin::Unrelated,
             Some(wanted) if wanted.is_over(path) => Origin::SamePath,
@@ -145,10 +155,12 @@ impl<P: Path> Recovery<P> {
         let rank = Rank {
             origin,
             grade: if is_poor { grade } else { Grade::Good },
+            is_drained,
             heard: Reverse(if is_poor { heard } else { 0 }),
-            others: transports.saturating_sub(is_assigned.into()),
+            load: spread.load(path),
             is_other_path: !is_assigned,
             is_unknown: grade == Grade::Unknown,
+            order: spread::order(path.pair()),
         };
         match self.avoids_assigned && is_assigned {
             true => Rank {
@@ -173,8 +185,9 @@ impl<P: Path> Recovery<P> {
                 Grade::Unknown if path.is(current) => true,
                 _ => path.is_routed() && needs_routed,
             });
+        let spread = self.spread(view.listed);
         usable
-            .min_by_key(|path| self.rank(view, path, now))
+            .min_by_key(|path| self.rank(view, &spread, path, now))
             .cloned()
     }
 
@@ -184,12 +197,12 @@ impl<P: Path> Recovery<P> {
             return;
         }
         if let Some(path) = &path {
-            path.with(|state| state.transports += 1);
+            path.with(|state| state.users.add(self.switch));
         }
         let is_move = path.is_some();
         if let Some(left) = core::mem::replace(&mut self.assigned, path) {
             left.with(|state| {
-                state.transports = state.transports.saturating_sub(1);
+                state.users.remove(self.switch);
                 state.failovers += u64::from(is_move && state.is_down());
             });
         }

@@ -21,6 +21,7 @@ pub(crate) mod path;
 pub(crate) mod path_test;
 pub(crate) mod resend;
 pub(crate) mod round;
+mod spread;
 pub(crate) mod watch;
 
 pub(crate) use backoff::Jitter;
@@ -51,15 +52,34 @@ const ROUTE_GRACE: Millis = 60_000;
 const SHORTEST_RETRIES: Millis = 1_000;
 /// A connection that loses large calls counts 2, or 1 if it was that short.
 const LOSSES_TO_LEAVE: u32 = 4;
+/// The most transports that a mount gets unless its entry asks for more, as with `nconnect`.
+const MOST_DEFAULT_TRANSPORTS: usize = 16;
 
 /// What the administrator has set for a server. Without an entry there are no paths.
 pub(crate) struct Entry<'a, P> {
     pub(crate) paths: &'a [P],
     pub(crate) tos: Option<u8>,
     pub(crate) resend: Resend,
+    pub(crate) transports: Option<u8>,
+    /// How long a path may go unused before it is tested.
+    pub(crate) probe: Option<Millis>,
 }
 
 impl<P> Entry<'_, P> {
+    pub(crate) const NONE: Self = Self {
+        paths: &[],
+        tos: None,
+        resend: Resend::Any,
+        transports: None,
+        probe: None,
+    };
+
+    /// How many transports a mount should have at least.
+    pub(crate) fn transports(&self) -> u32 {
+        let default = self.paths.len().clamp(1, MOST_DEFAULT_TRANSPORTS) as u32;
+        self.transports.map_or(default, u32::from)
+    }
+
     /// How often a device resends a packet. Seven would mean no limit on some devices.
     ///
     /// The server's device does the same, so one fewer shortens both a failover and the time for
@@ -157,6 +177,8 @@ pub(crate) struct Recovery<P: Path> {
     routed: P,
     server: SocketAddr,
     method: Option<Method>,
+    /// Names the `rpc_xprt_switch`, which the transports of one mount have in common.
+    switch: u32,
     /// Where the transport belongs. Its connection may not have moved there yet.
     assigned: Option<P>,
     avoids_assigned: bool,
@@ -178,6 +200,7 @@ impl<P: Path> Recovery<P> {
             routed,
             server,
             method: None,
+            switch: 0,
             assigned: None,
             avoids_assigned: false,
             connection: None,
@@ -203,9 +226,19 @@ impl<P: Path> Recovery<P> {
         self.method = Some(method);
     }
 
+    pub(crate) fn set_switch(&mut self, switch: u32) {
+        if switch != self.switch {
+            self.assign(None);
+            self.switch = switch;
+        }
+    }
+
     fn service(&self) -> Option<Service> {
-        let (server, method) = (self.server, self.method?);
-        Some(Service { server, method })
+        Some(Service {
+            address: self.server.ip(),
+            port: self.server.port(),
+            method: self.method?,
+        })
     }
 
     fn wanted(&self, now: Millis) -> Option<&Wanted<P>> {
@@ -228,10 +261,10 @@ impl<P: Path> Recovery<P> {
         if core::mem::replace(&mut self.server, server).ip() != server.ip() {
             self.wanted = None;
         }
-        let view = self.view(entry);
+        let (view, spread) = (self.view(entry), self.spread(entry.paths));
         let mut best: Option<(Rank, &P)> = None;
         for path in self.candidates(&view, now) {
-            let rank = self.rank(&view, path, now);
+            let rank = self.rank(&view, &spread, path, now);
             add(Attempts::new(path.clone(), rank));
             if best.is_none_or(|(best, _)| rank < best) {
                 best = Some((rank, path));

@@ -2,9 +2,9 @@
 
 //! What is known of one path. All transports that may use it share this.
 
-use super::Millis;
+use super::{spread::Users, Millis};
 use crate::proto::{identity::Method, path_list::Pair};
-use core::net::SocketAddr;
+use core::net::IpAddr;
 
 /// The time from one test of a path that cannot be used to the next.
 pub(super) const TEST_PAUSE: Millis = 2_000;
@@ -17,8 +17,8 @@ const LONGEST_HOLD_DOWN_AFTER_LOSSES: Millis = 300_000;
 /// A path that was up for this long has its earlier failures forgotten.
 const PROBATION: Millis = 60_000;
 
-/// How many mounts with different ports or NFS versions a path keeps a verdict for.
-const SERVICES: usize = 4;
+/// How many mounts with different addresses, ports or NFS versions a path keeps a verdict for.
+const SERVICES: usize = 16;
 
 /// A reference to a path.
 pub(crate) trait Path: Clone {
@@ -33,6 +33,9 @@ pub(crate) trait Path: Clone {
 
     /// Calls `f` with the state, which nothing else uses meanwhile.
     fn with<R>(&self, f: impl FnOnce(&mut PathState<Self::Cause>) -> R) -> R;
+
+    /// Names the local device and port, once a connection has shown them.
+    fn adapter(&self) -> Option<u32>;
 
     fn is_routed(&self) -> bool {
         self.pair().local.is_unspecified()
@@ -72,7 +75,8 @@ pub(super) enum Identity {
 /// What a mount needs at the end of a path. One that is missing says nothing about the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Service {
-    pub(super) server: SocketAddr,
+    pub(super) address: IpAddr,
+    pub(super) port: u16,
     pub(super) method: Method,
 }
 
@@ -107,8 +111,9 @@ pub(crate) struct PathState<C> {
     pub(super) last_test: Millis,
     /// The most recently changed comes first.
     verdicts: [Option<(Service, Verdict<C>)>; SERVICES],
-    pub(super) transports: u32,
+    pub(super) users: Users,
     pub(super) failovers: u64,
+    is_drained: bool,
 }
 
 impl<C: Copy> PathState<C> {
@@ -122,14 +127,31 @@ impl<C: Copy> PathState<C> {
             next_test: 0,
             last_test: 0,
             verdicts: [None; SERVICES],
-            transports: 0,
+            users: Users::NONE,
             failovers: 0,
+            is_drained: false,
         }
     }
 
     /// The transports that are assigned to the path.
     pub(crate) fn transports(&self) -> u32 {
-        self.transports
+        self.users.all()
+    }
+
+    /// Whether the administrator wants it left alone, for as long as another path works.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.is_drained
+    }
+
+    pub(crate) fn set_drained(&mut self, is_drained: bool) {
+        if self.is_drained && !is_drained && self.transports() == 0 {
+            self.forget_verdicts();
+            self.next_test = 0;
+            if self.is_up() {
+                self.condition = Condition::Untested;
+            }
+        }
+        self.is_drained = is_drained;
     }
 
     /// The transports that left because it was down.
@@ -145,7 +167,7 @@ impl<C: Copy> PathState<C> {
             _ => verdict.refusal.map(Fault::Failed),
         });
         match fault {
-            Some(fault) if self.transports == 0 && !self.is_down() => Condition::Down(fault),
+            Some(fault) if self.transports() == 0 && !self.is_down() => Condition::Down(fault),
             _ => self.condition,
         }
     }
@@ -235,8 +257,11 @@ impl<C: Copy> PathState<C> {
             self.next_test = now + self.hold_down;
         }
         self.condition = Condition::Down(fault);
+        self.forget_verdicts();
+    }
 
-        // It may come back with another cable in it.
+    /// The path may come back with another cable in it.
+    fn forget_verdicts(&mut self) {
         for (_, verdict) in self.verdicts.iter_mut().flatten() {
             if verdict.identity != Identity::Other {
                 *verdict = Verdict::NONE;

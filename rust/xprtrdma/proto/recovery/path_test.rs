@@ -7,7 +7,7 @@
 
 use super::{
     choice::{Grade, View},
-    path::{Fault, Identity, Path, TEST_PAUSE},
+    path::{Fault, Identity, Path, PathState, TEST_PAUSE},
     round::Failure,
     Entry, Gate, Millis, Recovery,
 };
@@ -74,25 +74,35 @@ impl<P: Path> Recovery<P> {
             .filter(|path| matches!(view.identity(path), Identity::Same | Identity::Assumed))
             .min_by_key(|path| {
                 let is_assumed = view.identity(path) == Identity::Assumed;
-                (is_assumed, view.grade(path), !is_current(path))
+                let is_drained = path.with(|state| state.is_drained());
+                (is_assumed, view.grade(path), is_drained, !is_current(path))
             })
     }
 
-    /// The paths whose test is due.
-    fn due<'a>(&'a self, view: &'a View<'_, P>, now: Millis) -> impl Iterator<Item = &'a P> {
+    /// The paths whose test is due. Without a connection, only `probe` makes one so.
+    fn due<'a>(
+        &'a self,
+        view: &'a View<'_, P>,
+        probe: Option<Millis>,
+        now: Millis,
+    ) -> impl Iterator<Item = &'a P> {
         let connection = self.connection.as_ref();
         let is_current = move |path: &P| connection.is_some_and(|c| c.path.is(path));
         let at_gate = connection.is_some_and(|c| c.gate == Gate::Testing);
         let is_in_use = connection.is_some_and(|c| c.watch.heard);
-        let wanted = self.wanted(now);
+        let wanted = self.wanted(now).filter(|_| connection.is_some());
         let unlisted = wanted.map(|w| &w.path).filter(|path| !view.is_listed(path));
         let current = connection.map(|c| &c.path).filter(|_| at_gate);
 
         let is_due = move |path: &&P| {
             let grade = view.grade(path);
             let is_wanted = wanted.is_some_and(|w| w.shares_source(path)) && !is_current(path);
+            let is_idle = |state: &PathState<_>| {
+                probe.is_some_and(|probe| now >= state.heard.max(state.last_test) + probe)
+            };
             path.with(|state| match grade {
-                Grade::Good => false,
+                _ if state.is_drained() && !is_wanted => false,
+                Grade::Good => is_idle(state) && now >= state.next_test,
                 Grade::Unknown if is_current(path) && view.service.is_none() => false,
                 // Held calls cannot wait for the end of a hold-down.
                 Grade::Unknown | Grade::Poor | Grade::LosesCalls if is_wanted => {
@@ -100,11 +110,12 @@ impl<P: Path> Recovery<P> {
                 }
                 _ => {
                     let next = state.next_test.max(state.verdict(view.service).next_test);
-                    now >= next && (is_in_use || grade == Grade::Unknown)
+                    let is_new = grade == Grade::Unknown && connection.is_some();
+                    now >= next && (is_in_use || is_new || is_idle(state))
                 }
             })
         };
-        let is_known = connection.is_some() && view.service.is_some();
+        let is_known = view.service.is_some();
         let others = view.listed.iter().chain(unlisted);
         let others = others.filter(move |_| is_known && !at_gate).filter(is_due);
         current.into_iter().chain(others)
@@ -112,7 +123,7 @@ impl<P: Path> Recovery<P> {
 
     pub(crate) fn is_test_due(&self, entry: &Entry<'_, P>, now: Millis) -> bool {
         let view = self.view(entry);
-        let first = self.due(&view, now).next();
+        let first = self.due(&view, entry.probe, now).next();
         first.is_some()
     }
 
@@ -124,16 +135,16 @@ impl<P: Path> Recovery<P> {
         mut add: impl FnMut(&P, Role),
     ) -> Option<Test> {
         let view = self.view(entry);
-        let connection = self.connection.as_ref()?;
-        let at_gate = connection.gate == Gate::Testing;
+        let current = self.connection.as_ref().map(|connection| &connection.path);
+        let at_gate = self.awaits_test();
         let patience = if at_gate { PATIENCE_AT_GATE } else { PATIENCE };
-        let reference = self.reference(&view, at_gate.then_some(&connection.path));
+        let reference = self.reference(&view, current.filter(|_| at_gate));
         let is_reference = |path: &P| reference.is_some_and(|reference| reference.is(path));
         let wanted = self.wanted(now);
 
         let (mut count, mut all_down) = (0, true);
         let (mut has_reference, mut has_current) = (false, false);
-        for path in self.due(&view, now) {
+        for path in self.due(&view, entry.probe, now) {
             let is_wanted = wanted.is_some_and(|wanted| wanted.shares_source(path));
             if count >= BATCH && !is_wanted {
                 continue;
@@ -151,7 +162,7 @@ impl<P: Path> Recovery<P> {
                 state.is_down() && !is_wanted
             });
             has_reference |= role.is_reference;
-            has_current |= path.is(&connection.path);
+            has_current |= current.is_some_and(|current| current.is(path));
             count += 1;
             add(path, role);
         }
@@ -168,8 +179,16 @@ impl<P: Path> Recovery<P> {
             add(path, role);
         }
         // It shows whether the server is answering, should the reference be dead too.
-        if !all_down && !has_current && !is_reference(&connection.path) {
-            add(&connection.path, Role::default());
+        let witness = current.filter(|path| !has_current && !is_reference(path));
+        // A probe may be of the connection's own path, or come when there is none.
+        let is_spare = |path: &&P| {
+            let is_free = path.with(|state| state.last_test != now && !state.is_drained());
+            is_free && view.grade(path) == Grade::Good && !is_reference(path)
+        };
+        let is_probing = entry.probe.is_some() && !at_gate;
+        let spare = || view.listed.iter().filter(|_| is_probing).find(is_spare);
+        if let Some(path) = witness.or_else(spare).filter(|_| !all_down) {
+            add(path, Role::default());
         }
         Some(Test {
             started: now,

@@ -17,5 +17,6 @@ mod negotiation;
 mod planning;
 mod reference;
 mod replies;
+mod session;
 mod simulation;
 mod support;

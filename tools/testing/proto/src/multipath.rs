@@ -3,7 +3,10 @@
 //! Reading an entry's files.
 
 use crate::{
-    proto::path_list::{parse, parse_resend, parse_server, parse_tos, Mistake, Pair, Resend},
+    proto::path_list::{
+        parse, parse_addresses, parse_check, parse_probe, parse_resend, parse_tos,
+        parse_transports, Mistake, Pair, Resend,
+    },
     support::check,
 };
 use proptest::{collection::vec, prelude::*};
@@ -58,12 +61,41 @@ fn the_65th_path_is_refused() {
 }
 
 #[test]
-fn single_values() {
-    assert_eq!(parse_server(b" \r\n"), Ok(None));
+fn lists_of_addresses() {
+    let read = |text: &str| match parse_addresses(text.as_bytes()) {
+        Ok(addresses) => Ok(addresses.collect::<Vec<_>>()),
+        Err(line) => Err((line.number, line.mistake)),
+    };
+    let both = vec![Ipv6Addr::LOCALHOST.into(), pair(1, false).remote];
+    assert_eq!(read(" \r\n"), Ok(Vec::new()));
+    assert_eq!(read("[::1]\r\n\r\n 10.0.1.1"), Ok(both));
+    assert_eq!(read("::1\nfiler"), Err((2, Mistake::MalformedAddress)));
+    assert_eq!(read(&"::1\n".repeat(96)).map(|all| all.len()), Ok(96));
     assert_eq!(
-        parse_server(b"[::1]\n"),
-        Ok(Some(Ipv6Addr::LOCALHOST.into()))
+        read(&"::1\n".repeat(97)),
+        Err((97, Mistake::TooManyAddresses))
     );
+}
+
+#[test]
+fn single_values() {
+    assert_eq!(parse_transports(b" \r\n"), Ok(None));
+    assert_eq!(parse_transports(b"64\n"), Ok(Some(64)));
+    assert!(parse_transports(b"0").is_err() && parse_transports(b"65").is_err());
+    assert_eq!(parse_probe(b"3600"), Ok(Some(3600)));
+    assert!(parse_probe(b"3601").is_err());
+    assert_eq!(
+        parse_check(b"10.0.1.2 \t10.0.1.1  20049\r\n"),
+        Ok(Some((pair(1, false), 20049)))
+    );
+    for bad in [
+        "10.0.1.2 10.0.1.1",
+        "10.0.1.2 10.0.1.1 0",
+        "10.0.1.1 20049",
+        "20049",
+    ] {
+        assert!(parse_check(bad.as_bytes()).is_err(), "{bad}");
+    }
     assert_eq!(parse_tos(b"\n0x60 \r\n"), Ok(Some(96)));
     assert_eq!(
         parse_resend(b" Same-Source\r\n"),

@@ -51,6 +51,10 @@ impl Path for SimulatedPath {
         Rc::ptr_eq(&self.state, &other.state)
     }
 
+    fn adapter(&self) -> Option<u32> {
+        None
+    }
+
     fn with<R>(&self, f: impl FnOnce(&mut PathState<()>) -> R) -> R {
         f(&mut self.state.borrow_mut())
     }
@@ -104,10 +108,11 @@ pub struct Client {
     id: usize,
     pub paths: Vec<SimulatedPath>,
     resend: Resend,
+    pub probe: Option<Millis>,
     pub timeo: Millis,
     /// The pause between a worker's calls.
     pub think_time: Millis,
-    recovery: Recovery<SimulatedPath>,
+    pub recovery: Recovery<SimulatedPath>,
     workers: Vec<Worker>,
     phase: Phase,
     testing: Option<Testing>,
@@ -153,6 +158,7 @@ impl Client {
             id,
             paths,
             resend,
+            probe: None,
             timeo: 60_000,
             think_time: 100,
             recovery: Recovery::new(routed, mounted(), seed),
@@ -205,8 +211,9 @@ impl Client {
         let paths = std::mem::take(&mut self.paths);
         let entry = &Entry {
             paths: &paths,
-            tos: None,
             resend: self.resend,
+            probe: self.probe,
+            ..Entry::NONE
         };
         match self.phase {
             Phase::Closed(at) if now >= at => {

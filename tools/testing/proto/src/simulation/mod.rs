@@ -9,6 +9,7 @@ mod client;
 mod network;
 mod promises;
 mod server;
+mod spreading;
 
 use crate::proto::{
     path_list::Resend,

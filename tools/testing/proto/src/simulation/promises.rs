@@ -23,40 +23,40 @@ const SMALL_WRITE: Operation = Operation::Write { is_large: false };
 const LARGE_WRITE: Operation = Operation::Write { is_large: true };
 
 /// Runs `scenario` under `count` seeds, and names the one that fails.
-fn with_seeds(count: u64, scenario: impl Fn(u64) + std::panic::RefUnwindSafe) {
+pub(super) fn with_seeds(count: u64, scenario: impl Fn(u64) + std::panic::RefUnwindSafe) {
     for run in seed() * count..(seed() + 1) * count {
         let result = std::panic::catch_unwind(|| scenario(run));
         assert!(result.is_ok(), "in run {run}, with PROTO_SEED={}", seed());
     }
 }
 
-fn two_links() -> Vec<Route> {
+pub(super) fn two_links() -> Vec<Route> {
     vec![Route::new(1, 1), Route::new(2, 2)]
 }
 
-fn mixed_work(client: &mut Client) {
+pub(super) fn mixed_work(client: &mut Client) {
     for operation in [SMALL_WRITE, SMALL_WRITE, LARGE_WRITE, Operation::Read] {
         client.add_worker(operation);
     }
 }
 
 impl World {
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub(super) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.between(0, choices.len() as u64 - 1) as usize]
     }
 
     /// Lets the mount settle, and stops at any moment of its timers.
-    fn warm_up(&mut self) {
+    pub(super) fn warm_up(&mut self) {
         let time = self.random.between(8_000, 10_000);
         self.run(time);
         self.clients.iter_mut().for_each(|c| c.longest_call = 0);
     }
 
-    fn condition(&self, route: usize) -> Condition<()> {
+    pub(super) fn condition(&self, route: usize) -> Condition<()> {
         self.clients[0].paths[route].with(|state| state.shown())
     }
 
-    fn transports_on(&self, route: usize) -> usize {
+    pub(super) fn transports_on(&self, route: usize) -> usize {
         let routes = self.clients.iter().map(|c| c.route(&self.network));
         routes.filter(|&on| on == Some(route)).count()
     }
@@ -83,7 +83,7 @@ impl World {
         }
     }
 
-    fn fix_everything(&mut self) {
+    pub(super) fn fix_everything(&mut self) {
         let routes = self.network.routes.iter_mut();
         routes.for_each(|route| route.flows = [Flow::Pass; 2]);
         self.servers[0].state = State::Running;
@@ -131,7 +131,7 @@ fn any_fault_leaves_writes_intact_and_is_recovered_from() {
         world.network.passes_icmp = world.pick(&[true, true, false]);
         world.servers[0].service_time = world.pick(&[0, 200]);
         world.mount(transports, resend, |client| {
-            client.timeo = timeo;
+            (client.timeo, client.probe) = (timeo, (seed % 3 == 0).then_some(2_000));
             mixed_work(client);
         });
 
@@ -234,8 +234,8 @@ fn same_source_has_writes_wait_and_reads_go_on() {
             mixed_work(client);
         });
         world.warm_up();
-        let cut = world.now;
-        world.network.routes[0].flows = [Flow::Drop; 2];
+        let (cut, used) = (world.now, world.clients[0].route(&world.network).unwrap());
+        world.network.routes[used].flows = [Flow::Drop; 2];
         world.run(20_000);
         let calls = world.servers[0].calls;
         world.run(100_000);

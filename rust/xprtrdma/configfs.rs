@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `/sys/kernel/config/xprtrdma_rust`: a directory for each entry of the [`Table`].
+//! `/sys/kernel/config/xprtrdma_rust`: a directory for each multipath entry.
 
-use super::{
-    table::{EntryHandle, Paths, Table},
-    values::{show, Server, Tos, SUBSYSTEM},
-    Writer,
+use crate::{
+    multipath::{
+        table::{EntryHandle, Paths},
+        values::{
+            report, show, Drain, Managed, Probe, Refusal, Server, Tos, Transports, SUBSYSTEM,
+        },
+        Writer,
+    },
+    path_check::PathChecker,
+    proto::path_list::{parse_check, Resend},
 };
-use crate::proto::path_list::Resend;
 use kernel::{
     configfs::{AttributeOperations, Group, GroupOperations, Subsystem},
     new_mutex,
@@ -20,25 +25,25 @@ use kernel_ext::compat::{configfs_attrs, SubsystemData};
 
 pub(crate) type Registration = Pin<KBox<Subsystem<Root>>>;
 
-static TABLE: SubsystemData<Table> = SubsystemData::empty();
+static CHECKER: SubsystemData<PathChecker> = SubsystemData::empty();
 
-/// The subsystem's data, which is kept in [`TABLE`]: see [`SubsystemData`].
+/// The subsystem's data, which is kept in [`CHECKER`]: see [`SubsystemData`].
 pub(crate) struct Root;
 
 impl Drop for Root {
     fn drop(&mut self) {
-        TABLE.set(None);
+        CHECKER.set(None);
     }
 }
 
-pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
+pub(crate) fn register(checker: PathChecker) -> Result<Registration> {
     let item_type = configfs_attrs! {
         container: Subsystem<Root>,
         data: Root,
         child: Directory,
         attributes: [],
     };
-    TABLE.set(Some(table));
+    CHECKER.set(Some(Arc::new(checker, GFP_KERNEL)?));
     let subsystem = Subsystem::new(SUBSYSTEM, item_type, Ok(Root));
     KBox::pin_init(subsystem, GFP_KERNEL)
 }
@@ -51,15 +56,22 @@ impl GroupOperations for Root {
         let item_type = configfs_attrs! {
             container: Group<Directory>,
             data: Directory,
-            attributes: [server: 0, paths: 1, tos: 2, resend: 3],
+            attributes: [
+                server: 0, paths: 1, tos: 2, resend: 3, transports: 4, probe: 5, drain: 6,
+                managed: 7, check: 8,
+            ],
         };
-        let handle = EntryHandle::new(&TABLE.get().ok_or(ENODEV)?, name)?;
+        let handle = EntryHandle::new(&CHECKER.get().ok_or(ENODEV)?.table, name)?;
         let directory = try_pin_init!(Directory {
             handle,
             server <- new_mutex!(Writer::new()),
             paths <- new_mutex!(Writer::new()),
             tos <- new_mutex!(Writer::new()),
             resend <- new_mutex!(Writer::new()),
+            transports <- new_mutex!(Writer::new()),
+            probe <- new_mutex!(Writer::new()),
+            drain <- new_mutex!(Writer::new()),
+            managed <- new_mutex!(Writer::new()),
         });
         Ok(Group::new(name.try_into()?, item_type, directory))
     }
@@ -76,6 +88,14 @@ pub(crate) struct Directory {
     tos: Mutex<Writer<Tos>>,
     #[pin]
     resend: Mutex<Writer<Resend>>,
+    #[pin]
+    transports: Mutex<Writer<Transports>>,
+    #[pin]
+    probe: Mutex<Writer<Probe>>,
+    #[pin]
+    drain: Mutex<Writer<Drain>>,
+    #[pin]
+    managed: Mutex<Writer<Managed>>,
 }
 
 macro_rules! attribute {
@@ -99,3 +119,26 @@ attribute!(0, server, Server);
 attribute!(1, paths, Paths);
 attribute!(2, tos, Tos);
 attribute!(3, resend, Resend);
+attribute!(4, transports, Transports);
+attribute!(5, probe, Probe);
+attribute!(6, drain, Drain);
+attribute!(7, managed, Managed);
+
+/// `check` holds no value. A write to it tries a path, and several can run at once.
+#[vtable]
+impl AttributeOperations<8> for Directory {
+    type Data = Self;
+
+    fn show(_: &Self, _: &mut [u8; PAGE_SIZE]) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn store(this: &Self, bytes: &[u8]) -> Result {
+        let refuse = |line| report(&this.handle.name, c"check", Refusal::Line(line));
+        let Some((pair, port)) = parse_check(bytes).map_err(refuse)? else {
+            return Ok(());
+        };
+        let tos = this.handle.with_entry(|entry| Ok(entry.tos))?;
+        CHECKER.get().ok_or(ENODEV)?.check(pair, port, tos)
+    }
+}

@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Giving an RPC client more transports, as `nconnect` does.
+//!
+//! C header: [`include/linux/sunrpc/clnt.h`](srctree/include/linux/sunrpc/clnt.h)
+
+use super::{xprt::Xprt, Transport};
+use crate::{
+    bindings::{self, rpc_clnt, rpc_xprt},
+    compat::ESTALE,
+    net::{raw_address, read_address},
+};
+use core::{net::SocketAddr, ptr::NonNull};
+use kernel::{
+    error::{from_err_ptr, from_result, to_result},
+    prelude::*,
+};
+
+/// A reference to an `rpc_clnt` and to its main transport. It keeps both from being destroyed, so the
+/// transport must not keep it for long. Dropping it may wait for that transport's send lock.
+///
+/// # Invariants
+///
+/// It owns a reference to each of `raw` and `main`.
+#[doc(alias = "rpc_clnt")]
+pub struct Client<T: Transport> {
+    raw: NonNull<rpc_clnt>,
+    main: NonNull<Xprt<T>>,
+    server: SocketAddr,
+}
+
+// SAFETY: Any thread may use and release a client and a transport.
+unsafe impl<T: Transport> Send for Client<T> {}
+
+/// What `Client::set_up` is given.
+struct Addition<'a, T: Transport> {
+    client: &'a Client<T>,
+    prepare: &'a dyn Fn(&Xprt<T>),
+}
+
+impl<T: Transport> Client<T> {
+    /// Returns `None` unless `xprt` is the client's main transport.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have a task that holds references to `raw` and `xprt`, and must hold the
+    /// send lock.
+    pub(super) unsafe fn get(raw: *mut rpc_clnt, xprt: &Xprt<T>) -> Option<Self> {
+        let (raw, main) = (NonNull::new(raw)?, xprt.as_raw());
+        // SAFETY: The client is valid.
+        if unsafe { bindings::rpc_clnt_main_xprt(raw.as_ptr()) } != main {
+            return None;
+        }
+        // SAFETY: The field is large enough for any family, and sysfs writes it under the send lock.
+        let server = unsafe { read_address(&raw const (*main).addr) }.ok()?;
+        // SAFETY: The transport is valid.
+        let main = NonNull::new(unsafe { bindings::xprt_get(main) })?.cast();
+        // SAFETY: The task's reference lets us take another.
+        unsafe { bindings::rpc_clnt_get(raw.as_ptr()) };
+        // INVARIANT: We have just taken both references.
+        Some(Self { raw, main, server })
+    }
+
+    /// The transport that the client was made with.
+    pub fn main(&self) -> &Xprt<T> {
+        // SAFETY: We hold a reference to it.
+        unsafe { self.main.as_ref() }
+    }
+
+    /// How many transports the client has, whoever has added them.
+    #[doc(alias = "xps_nxprts")]
+    pub fn transports(&self) -> u32 {
+        // SAFETY: We hold a reference to the client.
+        unsafe { bindings::rpc_clnt_nxprts(self.raw.as_ptr()) }
+    }
+
+    /// Makes another transport to the same server, and lets `prepare` see it. It joins the client
+    /// only once it has answered a NULL call, as most tasks cannot leave one that does not connect.
+    #[doc(alias = "rpc_clnt_add_xprt")]
+    pub fn add_transport(&self, prepare: &dyn Fn(&Xprt<T>)) -> Result {
+        let (main, mut server) = (self.main().as_raw(), raw_address(self.server));
+        // SAFETY: The arguments are integers and pointers, for which zero is valid.
+        let defaults = unsafe { core::mem::zeroed() };
+        let mut arguments = bindings::xprt_create {
+            ident: T::IDENT,
+            net: self.main().net().0.get(),
+            dstaddr: (&raw mut server).cast(),
+            addrlen: size_of_val(&server),
+            // SAFETY: We hold a reference to the transport, whose name is fixed.
+            servername: unsafe { (*main).servername },
+            ..defaults
+        };
+        let addition = Addition {
+            client: self,
+            prepare,
+        };
+        let (raw, data) = (self.raw.as_ptr(), (&raw const addition).cast_mut().cast());
+        // SAFETY: The client and all that `arguments` points to are valid during the call, in which
+        // alone `set_up` is called, with the `Addition` that it expects.
+        to_result(unsafe {
+            bindings::rpc_clnt_add_xprt(raw, &raw mut arguments, Some(Self::set_up), data)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `new` must be a valid transport that nothing uses yet, and `data` an `Addition<T>`.
+    unsafe extern "C" fn set_up(
+        _: *mut rpc_clnt,
+        _: *mut bindings::rpc_xprt_switch,
+        new: *mut rpc_xprt,
+        data: *mut c_void,
+    ) -> c_int {
+        // SAFETY: That is the contract.
+        let Addition { client, prepare } = unsafe { &*data.cast::<Addition<'_, T>>() };
+        from_result(|| {
+            // `rpc_switch_client_transport()` changes this before the switch that we are to join.
+            // SAFETY: We hold a reference to the client.
+            let main = unsafe { bindings::rpc_clnt_main_xprt(client.raw.as_ptr()) };
+            // SAFETY: The transport is valid, and its class is fixed.
+            let class = unsafe { (*new).xprt_class };
+            if main != client.main().as_raw() || class != T::class().as_raw() {
+                return Err(ESTALE);
+            }
+            // SAFETY: It is of our class, and the caller keeps it during this call.
+            let new = unsafe { Xprt::<T>::from_raw(new) };
+            prepare(new);
+            client.ping(new)?;
+            if client.main().is_swapping() {
+                new.enable_swap();
+            }
+            Ok(0)
+        })
+    }
+
+    /// Calls NULL over `xprt`. `rpc_shutdown_client()` ends the wait.
+    fn ping(&self, xprt: &Xprt<T>) -> Result {
+        // SAFETY: Both are valid.
+        let task = unsafe { bindings::rpc_call_null_on(self.raw.as_ptr(), xprt.as_raw()) };
+        let task = from_err_ptr(task)?;
+        // SAFETY: The task has ended, and we hold a reference to it.
+        let status = unsafe { (*task).tk_status };
+        // SAFETY: That reference is ours to drop.
+        unsafe { bindings::rpc_put_task(task) };
+        to_result(status)
+    }
+}
+
+impl<T: Transport> Drop for Client<T> {
+    fn drop(&mut self) {
+        // SAFETY: We own this reference.
+        unsafe { bindings::rpc_release_client(self.raw.as_ptr()) };
+        // SAFETY: We own this one too.
+        unsafe { bindings::xprt_put(self.main.as_ptr().cast()) };
+    }
+}
