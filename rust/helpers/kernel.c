@@ -174,3 +174,27 @@ u64 rust_ext_get_random_u64(void)
 {
 	return get_random_u64();
 }
+
+struct call_work {
+	struct work_struct work;
+	void (*function)(void *);
+	void *data;
+};
+
+static void run_call_work(struct work_struct *work)
+{
+	struct call_work *call = container_of(work, struct call_work, work);
+
+	call->function(call->data);
+}
+
+/* Like work_on_cpu(), but on whichever CPU is free. */
+void rust_ext_work_on_any_cpu(void (*function)(void *), void *data)
+{
+	struct call_work call = { .function = function, .data = data };
+
+	INIT_WORK_ONSTACK(&call.work, run_call_work);
+	queue_work(system_dfl_wq, &call.work);
+	flush_work(&call.work);
+	destroy_work_on_stack(&call.work);
+}

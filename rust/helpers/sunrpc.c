@@ -73,6 +73,13 @@ static int decode_nothing(struct rpc_rqst *rqst, struct xdr_stream *xdr,
 	return 0;
 }
 
+/* A task of an NFSv4 client would otherwise wait for as long as it is connected. */
+static void start_with_timeout(struct rpc_task *task, void *data)
+{
+	task->tk_flags &= ~RPC_TASK_NO_RETRANS_TIMEOUT;
+	rpc_call_start(task);
+}
+
 /* rpc_call_null() cannot be given a transport. This returns a task that has ended. */
 struct rpc_task *rust_ext_rpc_call_null_on(struct rpc_clnt *clnt,
 					   struct rpc_xprt *xprt)
@@ -81,13 +88,28 @@ struct rpc_task *rust_ext_rpc_call_null_on(struct rpc_clnt *clnt,
 		.p_encode = encode_nothing,
 		.p_decode = decode_nothing,
 	};
-	static const struct rpc_call_ops no_callbacks;
+	static const struct rpc_call_ops ops = {
+		.rpc_call_prepare = start_with_timeout,
+	};
 
 	return rpc_run_task(&(struct rpc_task_setup){
 		.rpc_client = clnt,
 		.rpc_xprt = xprt,
 		.rpc_message = &(struct rpc_message){ .rpc_proc = &null },
-		.callback_ops = &no_callbacks,
+		.callback_ops = &ops,
 		.flags = RPC_TASK_SOFT | RPC_TASK_SOFTCONN | RPC_TASK_NULLCREDS,
 	});
+}
+
+void rust_ext_rpc_clnt_inc_queuelen(struct rpc_clnt *clnt)
+{
+	guard(rcu)();
+	atomic_long_inc(&rcu_dereference(clnt->cl_xpi.xpi_xpswitch)->xps_queuelen);
+}
+
+void rust_ext_xprt_stop_idle_timer(struct rpc_xprt *xprt)
+{
+	guard(spinlock)(&xprt->transport_lock);
+	xprt->idle_timeout = 0;
+	timer_delete(&xprt->timer);
 }

@@ -86,6 +86,6 @@ unsafe extern "C" fn show_text<T>(file: *mut bindings::seq_file, _: *mut c_void)
     // SAFETY: So is its private data.
     let text = unsafe { &*private.cast::<Text<T>>() };
     // SAFETY: The file is ours to write by the contract.
-    unsafe { seq_file::write(file, |f| (text.show)(&text.data, f)) };
+    unsafe { seq_file::Writer::new(file) }.write_with(|f| (text.show)(&text.data, f));
     0
 }

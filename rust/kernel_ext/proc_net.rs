@@ -9,6 +9,7 @@ use crate::{
     net::{Namespace, NamespaceId},
     seq_file,
     static_arc::StaticArc,
+    worker::run_and_wait,
 };
 use core::{
     fmt::{self, Formatter},
@@ -18,6 +19,8 @@ use core::{
 use kernel::{error::to_result, prelude::*, sync::Arc, types::Opaque};
 
 /// The text of a file, as records at ascending positions. They may come and go during a read.
+///
+/// Any user can read it, so the methods are called from a work item and not at that user's priority.
 #[doc(alias = "seq_operations")]
 pub trait Records: Send + Sync + Sized + 'static {
     /// The file's name.
@@ -105,7 +108,8 @@ impl<T: Records> Registration<T> {
         let namespace = unsafe { &*bindings::seq_file_net(file).cast::<Namespace>() }.id();
         // SAFETY: The file's lock guards its index.
         let from = u64::try_from(unsafe { *position }).ok();
-        let found = from.and_then(|from| T::place().get()?.find(namespace, from));
+        let mut found = None;
+        run_and_wait(|| found = from.and_then(|from| T::place().get()?.find(namespace, from)));
         let Some(found) = found.and_then(|found| loff_t::try_from(found).ok()) else {
             return ptr::null_mut();
         };
@@ -138,8 +142,9 @@ impl<T: Records> Registration<T> {
         // SAFETY: It is the file's index, which its lock guards.
         let position = unsafe { *position.cast::<loff_t>() } as u64;
         if let Some(records) = T::place().get() {
-            // SAFETY: The file is valid, and its lock makes it ours to write.
-            unsafe { seq_file::write(file, |f| records.show(position, f)) };
+            // SAFETY: The file is valid, and its lock makes it ours to write until we return.
+            let mut writer = unsafe { seq_file::Writer::new(file) };
+            run_and_wait(|| writer.write_with(|f| records.show(position, f)));
         }
         0
     }

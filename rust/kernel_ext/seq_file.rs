@@ -13,7 +13,26 @@ use core::fmt::{self, Formatter, Write};
 /// # Invariants
 ///
 /// The file is valid, and nobody else writes to it.
-struct Writer(*mut bindings::seq_file);
+pub(crate) struct Writer(*mut bindings::seq_file);
+
+// SAFETY: Writing only copies to the file's buffer, which any thread may do.
+unsafe impl Send for Writer {}
+
+impl Writer {
+    /// # Safety
+    ///
+    /// `file` must be valid, and the caller's to write, for as long as the result exists.
+    pub(crate) unsafe fn new(file: *mut bindings::seq_file) -> Self {
+        // INVARIANT: That is the contract.
+        Self(file)
+    }
+
+    /// Has `show` write to the file. Its writes fail once there is no more room.
+    pub(crate) fn write_with(&mut self, show: impl Fn(&mut Formatter<'_>) -> fmt::Result) {
+        // `seq_write()` has marked the overflow.
+        let _ = write!(self, "{}", Text(show));
+    }
+}
 
 impl Write for Writer {
     fn write_str(&mut self, text: &str) -> fmt::Result {
@@ -31,19 +50,4 @@ impl<F: Fn(&mut Formatter<'_>) -> fmt::Result> fmt::Display for Text<F> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         self.0(f)
     }
-}
-
-/// Has `show` write to `file`. Its writes fail once there is no more room.
-///
-/// # Safety
-///
-/// `file` must be valid, and the caller's to write.
-pub(crate) unsafe fn write(
-    file: *mut bindings::seq_file,
-    show: impl Fn(&mut Formatter<'_>) -> fmt::Result,
-) {
-    // INVARIANT: That is the contract.
-    let mut writer = Writer(file);
-    // `seq_write()` has marked the overflow.
-    let _ = write!(writer, "{}", Text(show));
 }

@@ -85,3 +85,18 @@ unsafe extern "C" fn run<J: Job>(work: *mut bindings::work_struct) {
         worker.schedule(delay);
     }
 }
+
+/// Has a kernel worker run `f`, and waits for that. A user's task of low priority can so use a mutex
+/// without keeping others waiting for as long as it is preempted.
+pub(crate) fn run_and_wait<F: FnMut() + Send>(mut f: F) {
+    /// # Safety
+    ///
+    /// `f` must point to an `F` that nothing else uses during the call.
+    unsafe extern "C" fn call<F: FnMut()>(f: *mut c_void) {
+        // SAFETY: That is the contract.
+        let f = unsafe { &mut *f.cast::<F>() };
+        f();
+    }
+    // SAFETY: `f` is `Send`, and we leave it alone until the work has ended, with which this returns.
+    unsafe { bindings::work_on_any_cpu(Some(call::<F>), (&raw mut f).cast()) };
+}

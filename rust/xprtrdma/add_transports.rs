@@ -82,6 +82,10 @@ impl Job for TransportAdder {
                 self.settled.store(wanted, Relaxed);
                 return None;
             }
+            // Lease renewals go round the transports, and callbacks come over the main one only.
+            if client.main().serves_callbacks() {
+                client.main().stop_idle_timer();
+            }
             let prepare = |new: &Xprt<RdmaTransport>| new.supervisor.inherit_question(main);
             if client.add_transport(&prepare).is_err() {
                 let pause = (2 * self.pause.load(Relaxed)).clamp(FIRST_PAUSE, LONGEST_PAUSE);

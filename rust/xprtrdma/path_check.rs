@@ -23,6 +23,7 @@ use kernel_ext::{
         EOPNOTSUPP,
     },
     ib::{ConnectError, ConnectedId, CqWorkqueue, Poll, ResolvedId},
+    memalloc,
     net::Namespace,
 };
 
@@ -52,7 +53,10 @@ impl PathChecker {
     /// Connects from the current task's namespace, and has packets of full size go both ways.
     pub(crate) fn check(&self, pair: Pair, port: u16, tos: Option<u8>) -> Result {
         let path = Path::new(pair)?;
-        let tried = Namespace::with_current(|net| self.try_path(net, &path, port, tos));
+        // rdma_cm allocates under a lock that a mount needs in order to connect.
+        let tried = Namespace::with_current(|net| {
+            memalloc::without_fs(|| self.try_path(net, &path, port, tos))
+        });
         tried.ok_or(ESRCH)?.map_err(|cause| {
             if current!().signal_pending() {
                 return EINTR;

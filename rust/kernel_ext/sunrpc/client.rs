@@ -114,12 +114,9 @@ impl<T: Transport> Client<T> {
         // SAFETY: That is the contract.
         let Addition { client, prepare } = unsafe { &*data.cast::<Addition<'_, T>>() };
         from_result(|| {
-            // `rpc_switch_client_transport()` changes this before the switch that we are to join.
-            // SAFETY: We hold a reference to the client.
-            let main = unsafe { bindings::rpc_clnt_main_xprt(client.raw.as_ptr()) };
             // SAFETY: The transport is valid, and its class is fixed.
             let class = unsafe { (*new).xprt_class };
-            if main != client.main().as_raw() || class != T::class().as_raw() {
+            if client.has_migrated() || class != T::class().as_raw() {
                 return Err(ESTALE);
             }
             // SAFETY: It is of our class, and the caller keeps it during this call.
@@ -133,6 +130,12 @@ impl<T: Transport> Client<T> {
         })
     }
 
+    /// `rpc_switch_client_transport()` replaces the main transport before it replaces the switch.
+    fn has_migrated(&self) -> bool {
+        // SAFETY: We hold a reference to the client.
+        self.main().as_raw() != unsafe { bindings::rpc_clnt_main_xprt(self.raw.as_ptr()) }
+    }
+
     /// Calls NULL over `xprt`. `rpc_shutdown_client()` ends the wait.
     fn ping(&self, xprt: &Xprt<T>) -> Result {
         // SAFETY: Both are valid.
@@ -142,6 +145,12 @@ impl<T: Transport> Client<T> {
         let status = unsafe { (*task).tk_status };
         // SAFETY: That reference is ours to drop.
         unsafe { bindings::rpc_put_task(task) };
+        if self.has_migrated() {
+            // The task may have been counted in the old switch and taken off the new one. SUNRPC's
+            // round robin can spin with a total that is too low, and bears one that is too high.
+            // SAFETY: We hold a reference to the client.
+            unsafe { bindings::rpc_clnt_inc_queuelen(self.raw.as_ptr()) };
+        }
         to_result(status)
     }
 }

@@ -321,6 +321,13 @@ impl<T: Transport> Xprt<T> {
         unsafe { bindings::xprt_force_disconnect(self.as_raw()) };
     }
 
+    /// Has SUNRPC no longer close the connection when it is idle.
+    #[doc(alias = "idle_timeout")]
+    pub fn stop_idle_timer(&self) {
+        // SAFETY: The transport is valid, and was given its timer before anything could use it.
+        unsafe { bindings::xprt_stop_idle_timer(self.as_raw()) };
+    }
+
     /// Lets tasks send again after [`SendLocked::wait_for_buffer_space`]. This does not sleep.
     #[doc(alias = "xprt_write_space")]
     pub fn write_space(&self) {
