@@ -2,7 +2,7 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 FUZZ_SECONDS ?= 60
-# Where the package and the HTML go.
+# Where the packages and the HTML go.
 OUTPUT ?= .
 export KDIR OUTPUT
 
@@ -13,7 +13,7 @@ modules:
 	+@scripts/build "$$KDIR"
 
 clean:
-	rm -rf .kernels html rustdoc xprtrdma-rust-dkms_*_all.deb
+	rm -rf .kernels html rustdoc xprtrdma-rust-dkms_*_all.deb xprtrdmactl_*.deb
 	$(MAKE) -C "$$KDIR" M="$$PWD" clean
 
 install uninstall:

@@ -19,7 +19,10 @@ check_rustdoc() (
 )
 
 check_lintian() {
-	in_root sh -ec 'make deb OUTPUT=/tmp
+	with_built_crates sh -ec 'make install DESTDIR=/tmp/staged
+		/tmp/staged/usr/bin/xprtrdmactl --version
+		make deb OUTPUT=/tmp
+		ls /tmp/xprtrdmactl_*.deb
 		lintian --allow-root --info --display-info --pedantic --fail-on error,warning,info,pedantic /tmp/*.deb'
 }
 

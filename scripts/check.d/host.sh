@@ -67,6 +67,10 @@ check_load_clippy() {
 	debian_cargo load clippy -- -D warnings
 }
 
+check_xprtrdmactl_clippy() {
+	debian_cargo xprtrdmactl clippy --all-targets -- -D warnings
+}
+
 # cargo_tests COMMAND...: it passes, and has run some tests.
 cargo_tests() {
 	"$@" 2>&1 | tee "$WORK/$JOB.cargo" && grep -q '^test result: ok\. [1-9]' "$WORK/$JOB.cargo"
@@ -74,6 +78,10 @@ cargo_tests() {
 
 check_proto() {
 	cargo_tests debian_cargo proto test
+}
+
+check_xprtrdmactl() {
+	cargo_tests debian_cargo xprtrdmactl test --release
 }
 
 check_adapter() {

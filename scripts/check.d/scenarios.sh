@@ -11,12 +11,12 @@ boot_machine() {
 	lab_run --disk "$DISK" --cpus 1 "${@:2}" "$DIRECTORY/runner"
 }
 
-# with_machine COMMAND...: runs COMMAND with a new machine at DISK, which has the package in /root.
+# with_machine COMMAND...: runs COMMAND with a new machine at DISK, which has the packages in /root.
 with_machine() {
 	local name=disk-$$-${DIRECTORY##*/} status=0
 	DISK=$CACHE/$name
-	new_machine "$DISK" && in_root make -s deb OUTPUT="/lab/cache/$name/root" >/dev/null && "$@" ||
-		status=$?
+	new_machine "$DISK" && with_built_crates make -s deb OUTPUT="/lab/cache/$name/root" >/dev/null &&
+		"$@" || status=$?
 	rm -rf "$DISK"
 	return "$status"
 }
@@ -44,7 +44,20 @@ start_reinstall() {
 	launch reinstall "package rebooted" "" in_turn with_machine install_twice
 }
 
-# apt runs on the host here, where it can fetch.
+# apt runs on the host here and below, where it can fetch.
+boot_cluster_node() {
+	cp -L /etc/resolv.conf /etc/hosts "$DISK/etc/"
+	on_machine sh -ec 'apt-get -qq update
+		DEBIAN_FRONTEND=noninteractive apt-get -qq --no-install-recommends -o APT::Sandbox::User=root \
+			install /root/*.deb prometheus-node-exporter promtool' &&
+		boot_machine configured --links 2 && boot_machine monitored --links 2
+}
+
+start_cluster() {
+	new_boot
+	launch cluster "configured monitored" "" in_turn with_machine boot_cluster_node
+}
+
 change_kernel() {
 	local packages
 	# shellcheck disable=SC2034 # for need_kernel

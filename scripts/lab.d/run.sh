@@ -43,6 +43,8 @@ prepare_run() {
 	# A copy, so that editing the lab does not disturb a run.
 	cp -r "$PROJECT/scripts/lab.d/guest" "$RUN/"
 	build_load pieces "$RUN/guest/bin"
+	# A machine gets it from the package.
+	[[ ${OPTION[disk]} ]] || build_xprtrdmactl "$RUN/guest/bin"
 	for name in mode client provider dma cpus links icount timeout; do
 		setting "${name^^}" "${OPTION[$name]}"
 	done

@@ -8,16 +8,18 @@ source /lab/run/settings
 export CLIENT KERNEL PROVIDER DMA LINKS SERVER_KIND
 export PATH=/lab/guest/bin:/usr/sbin:/usr/bin HOME=/root OUT=/lab/run/out
 export SERVER=192.0.2.1 SERVER6=2001:db8:1::1 EXPORT=/export
+NETWORKS=(192.0.2 198.51.100 203.0.113 198.18.0)
 
 give_up() {
 	echo "the $ROLE's set-up failed; its console log says why" >>/lab/run/faults
 	echo b >/proc/sysrq-trigger
 }
 
-# Names resolve from /etc/hosts alone.
+# Names resolve from /etc/hosts alone. "filer" is the server on every link.
 set_names() {
 	echo "$ROLE" >/proc/sys/kernel/hostname
 	printf '%s\n' "127.0.0.1 localhost" "192.0.2.1 server" "192.0.2.2 client" >/etc/hosts
+	printf '%s.1 filer\n' "${NETWORKS[@]:0:LINKS}" >>/etc/hosts
 	: >/etc/resolv.conf
 	sed -i 's/^hosts:.*/hosts: files/' /etc/nsswitch.conf
 }
@@ -35,7 +37,7 @@ load_drivers() {
 }
 
 start_links() {
-	local host=2 networks=(192.0.2 198.51.100 203.0.113 198.18.0) link
+	local host=2 link
 	[[ $ROLE == client ]] || host=1
 	load_drivers
 	echo 0 | tee /proc/sys/net/ipv6/conf/*/accept_dad >/dev/null
@@ -43,7 +45,7 @@ start_links() {
 	for ((link = 0; link < LINKS; link++)); do
 		ip -batch - <<-END
 			link set eth$link mtu 9000 up
-			address add ${networks[link]}.$host/24 dev eth$link
+			address add ${NETWORKS[link]}.$host/24 dev eth$link
 			address add 2001:db8:$((link + 1))::$host/64 dev eth$link
 		END
 		if [[ $PROVIDER == pvrdma ]]; then

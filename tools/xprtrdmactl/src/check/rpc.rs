@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! ONC RPC (RFC 5531) over TCP, from a chosen address. The server's bytes are not trusted.
+
+use anyhow::{bail, ensure, Context, Result};
+use socket2::{Domain, Socket, Type};
+use std::{
+    fmt::{self, Display},
+    io::{ErrorKind, Read, Write},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    time::{Duration, Instant},
+};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_REPLY_LEN: usize = 1 << 16;
+const LAST_FRAGMENT: u32 = 1 << 31;
+const AUTH_SYS: u32 = 1;
+const AUTH_ERROR: u32 = 1;
+const AUTH_TOOWEAK: u32 = 5;
+
+#[derive(Clone, Default)]
+pub struct Arguments(Vec<u8>);
+
+impl Arguments {
+    pub fn words(mut self, words: &[u32]) -> Self {
+        self.0
+            .extend(words.iter().flat_map(|word| word.to_be_bytes()));
+        self
+    }
+
+    pub fn fixed(mut self, bytes: &[u8]) -> Self {
+        self.0.extend(bytes);
+        self.0.resize(self.0.len().next_multiple_of(4), 0);
+        self
+    }
+
+    pub fn opaque(self, bytes: &[u8]) -> Self {
+        self.words(&[bytes.len() as u32]).fixed(bytes)
+    }
+}
+
+pub struct Results(Vec<u8>);
+
+impl Results {
+    pub fn fixed(&mut self, len: usize) -> Result<Vec<u8>> {
+        let padded = len
+            .checked_next_multiple_of(4)
+            .filter(|&padded| padded <= self.0.len());
+        Ok(self
+            .0
+            .drain(..padded.context("its reply is cut short")?)
+            .take(len)
+            .collect())
+    }
+
+    pub fn word(&mut self) -> Result<u32> {
+        Ok(self
+            .fixed(4)?
+            .into_iter()
+            .fold(0, |word, byte| (word << 8) | u32::from(byte)))
+    }
+
+    pub fn opaque(&mut self) -> Result<Vec<u8>> {
+        let len = self.word()?;
+        self.fixed(len as usize)
+    }
+}
+
+/// The server takes no calls from this address.
+#[derive(Debug)]
+pub struct Denied;
+
+impl Display for Denied {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("it denies access")
+    }
+}
+
+pub struct Client {
+    stream: TcpStream,
+    xid: u32,
+}
+
+impl Client {
+    /// Connects from a reserved port, as exports want. Without `local`, the routing table chooses.
+    pub fn connect(local: Option<IpAddr>, server: SocketAddr) -> Result<Self> {
+        let any = match server {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        // SUNRPC's own range.
+        for port in 665..1024 {
+            let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
+            match socket.bind(&SocketAddr::new(local.unwrap_or(any), port).into()) {
+                Err(error) if error.kind() == ErrorKind::AddrInUse => continue,
+                bound => bound?,
+            }
+            // A port in TIME_WAIT would be lost to mounts for a minute.
+            socket.set_linger(Some(Duration::ZERO))?;
+            socket.set_write_timeout(Some(TIMEOUT))?;
+            let connected = socket.connect_timeout(&server.into(), TIMEOUT);
+            connected.with_context(|| format!("TCP port {}", server.port()))?;
+            return Ok(Self {
+                stream: socket.into(),
+                xid: chrono::Utc::now().timestamp_subsec_nanos(),
+            });
+        }
+        bail!("no reserved port is free")
+    }
+
+    fn read(&mut self, len: usize, deadline: Instant) -> Result<Vec<u8>> {
+        let (mut bytes, mut filled) = (vec![0; len], 0);
+        while filled < len {
+            let left = deadline.checked_duration_since(Instant::now());
+            self.stream
+                .set_read_timeout(Some(left.context("it answers too slowly")?))?;
+            match self
+                .stream
+                .read(&mut bytes[filled..])
+                .context("it does not answer")?
+            {
+                0 => bail!("it has closed the connection"),
+                count => filled += count,
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn receive(&mut self) -> Result<Results> {
+        let (mut reply, deadline) = (Vec::new(), Instant::now() + TIMEOUT);
+        loop {
+            let marker = Results(self.read(4, deadline)?).word()?;
+            let len = (marker & !LAST_FRAGMENT) as usize;
+            ensure!(reply.len() + len <= MAX_REPLY_LEN, "its reply is too long");
+            reply.extend(self.read(len, deadline)?);
+            if marker & LAST_FRAGMENT != 0 {
+                return Ok(Results(reply));
+            }
+        }
+    }
+
+    /// Calls a program, version and procedure as root.
+    pub fn call(&mut self, procedure: [u32; 3], arguments: Arguments) -> Result<Results> {
+        self.xid += 1;
+        let header = Arguments::default()
+            .words(&[self.xid, 0, 2])
+            .words(&procedure);
+        let call = header
+            .words(&[AUTH_SYS, 20, 0, 0, 0, 0, 0, 0, 0])
+            .fixed(&arguments.0);
+        let record = Arguments::default().words(&[LAST_FRAGMENT | call.0.len() as u32]);
+        self.stream.write_all(&record.fixed(&call.0).0)?;
+
+        let mut reply = self.receive()?;
+        ensure!(
+            (reply.word()?, reply.word()?) == (self.xid, 1),
+            "it answers another call"
+        );
+        if reply.word()? != 0 {
+            match (reply.word()?, reply.word()?) {
+                (AUTH_ERROR, AUTH_TOOWEAK) => bail!("it wants Kerberos"),
+                (AUTH_ERROR, _) => bail!(Denied),
+                _ => bail!("it does not speak RPC version 2"),
+            }
+        }
+        let _verifier = (reply.word()?, reply.opaque()?);
+        let [program, version, _] = procedure;
+        ensure!(
+            reply.word()? == 0,
+            "it does not serve version {version} of RPC program {program}"
+        );
+        Ok(reply)
+    }
+}

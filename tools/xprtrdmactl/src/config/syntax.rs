@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The syntax of `nfs.conf`: sections, settings, comments, quotes and continued lines.
+
+use anyhow::{bail, Result};
+
+pub enum Line {
+    Section(String),
+    /// The key is in lower case.
+    Setting(String, String),
+}
+
+/// A comment starts with `#` or `;`. The latter must not follow a word, as in `a;b`.
+fn without_comment(line: &str) -> &str {
+    let starts_comment = |&(at, c): &(usize, char)| {
+        c == '#' || (c == ';' && line[..at].chars().last().is_none_or(char::is_whitespace))
+    };
+    let end = line.char_indices().find(starts_comment);
+    line[..end.map_or(line.len(), |(at, _)| at)].trim()
+}
+
+fn unquoted(value: &str) -> &str {
+    let inside = |quote| value.strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or_else(|| inside('\'')).unwrap_or(value).trim()
+}
+
+fn parse(line: &str) -> Result<Line> {
+    if let Some(rest) = line.strip_prefix('[') {
+        let Some(name) = rest.strip_suffix(']') else {
+            bail!(
+                "'{line}' does not end with ']'; give a section as [filer], on a line of its own"
+            );
+        };
+        return Ok(Line::Section(name.trim().to_owned()));
+    }
+    let Some((key, value)) = line.split_once('=') else {
+        bail!("'{line}' has no '='; write KEY = VALUE, or end the line above with '\\' to continue it");
+    };
+    let value = unquoted(value.trim()).to_owned();
+    Ok(Line::Setting(key.trim().to_lowercase(), value))
+}
+
+/// The lines that say something, each with the number of its start.
+pub fn lines(text: &str) -> Vec<(usize, Result<Line>)> {
+    let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
+    let mut physical = (1..).zip(text.split(['\n', '\r']).map(without_comment));
+    let mut lines = Vec::new();
+    while let Some((number, start)) = physical.next() {
+        let mut line = start.to_owned();
+        while line.ends_with('\\') {
+            line.pop();
+            line.push(' ');
+            line.extend(physical.next().map(|(_, more)| more));
+        }
+        if !line.trim().is_empty() {
+            lines.push((number, parse(line.trim())));
+        }
+    }
+    lines
+}

@@ -1,0 +1,251 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reads the module's status for this network namespace. `Documentation/status.rst` has the format.
+
+use crate::text;
+use anyhow::{bail, ensure, Context, Result};
+use serde::{Deserialize, Serialize};
+use std::{
+    ffi::OsString,
+    fmt::{self, Display},
+    fs,
+    io::ErrorKind,
+    net::IpAddr,
+    os::unix::ffi::OsStringExt,
+    str::FromStr,
+};
+
+pub const FILE: &str = "/proc/net/xprtrdma_rust";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Pair {
+    pub local: IpAddr,
+    pub remote: IpAddr,
+}
+
+impl Pair {
+    pub fn has(self, address: IpAddr) -> bool {
+        self.local == address || self.remote == address
+    }
+}
+
+impl Display for Pair {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.local, self.remote)
+    }
+}
+
+#[derive(Serialize)]
+pub struct Path {
+    #[serde(flatten)]
+    pub pair: Pair,
+    pub state: String,
+    pub age: u64,
+    pub drained: bool,
+    pub transports: u64,
+    pub calls: u64,
+    pub bytes: u64,
+    pub errors: u64,
+    pub failovers: u64,
+    pub rtt_us: Option<u64>,
+    pub cause: Option<String>,
+}
+
+impl Path {
+    pub fn is_faulty(&self) -> bool {
+        !matches!(self.state.as_str(), "up" | "untested")
+    }
+}
+
+#[derive(Serialize)]
+pub struct Entry {
+    pub name: String,
+    #[serde(skip)]
+    pub directory: OsString,
+    pub server: Vec<IpAddr>,
+    pub drain: Vec<IpAddr>,
+    pub transports: u64,
+    pub resend: String,
+    pub tos: Option<u8>,
+    pub probe: Option<u64>,
+    pub managed: bool,
+    pub paths: Vec<Path>,
+}
+
+#[derive(Serialize)]
+pub struct Transport {
+    pub id: u64,
+    pub switch: u64,
+    pub server: IpAddr,
+    pub port: u16,
+    pub state: String,
+    pub age: u64,
+    /// Only a connection has these three.
+    #[serde(flatten)]
+    pub pair: Option<Pair>,
+    pub path: Option<String>,
+    pub rtt_us: Option<u64>,
+    pub connects: u64,
+    pub sends: u64,
+    pub session_slots: Option<u64>,
+    pub slot_shortages: Option<u64>,
+    pub slot_shortage_age: Option<u64>,
+    pub cause: Option<String>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Status {
+    pub entries: Vec<Entry>,
+    pub transports: Vec<Transport>,
+}
+
+struct Fields<'a>(Vec<(&'a str, &'a str)>);
+
+impl<'a> Fields<'a> {
+    fn new(line: &'a str) -> Self {
+        let cause = line.split_once(" cause=");
+        let words = cause.map_or(line, |(words, _)| words).split(' ');
+        let fields = words.filter_map(|word| word.split_once('='));
+        Self(
+            fields
+                .chain(cause.map(|(_, cause)| ("cause", cause)))
+                .collect(),
+        )
+    }
+
+    fn optional<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.0
+            .iter()
+            .find(|(known, _)| *known == key)?
+            .1
+            .parse()
+            .ok()
+    }
+
+    fn get<T: FromStr>(&self, key: &str) -> Result<T> {
+        self.optional(key)
+            .with_context(|| format!("it has no {key}"))
+    }
+
+    fn addresses(&self, key: &str) -> Result<Vec<IpAddr>> {
+        let list: String = self.optional(key).unwrap_or_default();
+        Ok(list
+            .split_terminator(',')
+            .map(str::parse)
+            .collect::<Result<_, _>>()?)
+    }
+
+    fn pair(&self) -> Result<Pair> {
+        Ok(Pair {
+            local: self.get("local")?,
+            remote: self.get("remote")?,
+        })
+    }
+
+    fn entry(&self) -> Result<Entry> {
+        let name = text::unescape(self.get::<String>("name")?.as_bytes());
+        Ok(Entry {
+            name: text::from_bytes(&name),
+            directory: OsString::from_vec(name),
+            server: self.addresses("server")?,
+            drain: self.addresses("drain")?,
+            transports: self.get("transports")?,
+            resend: self.get("resend")?,
+            tos: self.optional("tos"),
+            probe: self.optional("probe"),
+            managed: self.get::<u8>("managed")? != 0,
+            paths: Vec::new(),
+        })
+    }
+
+    fn path(&self) -> Result<Path> {
+        Ok(Path {
+            pair: self.pair()?,
+            state: self.get("state")?,
+            age: self.get("age")?,
+            drained: self.get::<u8>("drained")? != 0,
+            transports: self.get("transports")?,
+            calls: self.get("calls")?,
+            bytes: self.get("bytes")?,
+            errors: self.get("errors")?,
+            failovers: self.get("failovers")?,
+            rtt_us: self.optional("rtt_us"),
+            cause: self.optional("cause"),
+        })
+    }
+
+    fn transport(&self) -> Result<Transport> {
+        Ok(Transport {
+            id: self.get("id")?,
+            switch: self.get("switch")?,
+            server: self.get("server")?,
+            port: self.get("port")?,
+            state: self.get("state")?,
+            age: self.get("age")?,
+            pair: self.pair().ok(),
+            path: self.optional("path"),
+            rtt_us: self.optional("rtt_us"),
+            connects: self.get("connects")?,
+            sends: self.get("sends")?,
+            session_slots: self.optional("session_slots"),
+            slot_shortages: self.optional("slot_shortages"),
+            slot_shortage_age: self.optional("slot_shortage_age"),
+            cause: self.optional("cause"),
+        })
+    }
+}
+
+impl Status {
+    /// Returns `None` if the module is not loaded, or is too old to have the file.
+    pub fn read_if_loaded() -> Result<Option<Self>> {
+        match fs::read_to_string(FILE) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            text => Self::parse(&text.context(FILE)?).map(Some),
+        }
+    }
+
+    pub fn read() -> Result<Self> {
+        let is_loaded = |module| fs::exists(format!("/sys/module/{module}"));
+        match Self::read_if_loaded()? {
+            Some(status) => Ok(status),
+            None if is_loaded("xprtrdma_rust")? => {
+                bail!("the xprtrdma_rust that is loaded is older than this program; reload it, or reboot")
+            }
+            None if is_loaded("rpcrdma")? => {
+                bail!("the C client, rpcrdma, is loaded instead of xprtrdma_rust; the kernel's log may say why")
+            }
+            None => bail!("xprtrdma_rust is not loaded; a mount or 'xprtrdmactl apply' loads it"),
+        }
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut status = Self::default();
+        for line in text.lines() {
+            status
+                .add(line)
+                .with_context(|| format!("{FILE}: '{line}'"))?;
+        }
+        Ok(status)
+    }
+
+    fn add(&mut self, line: &str) -> Result<()> {
+        let fields = Fields::new(line);
+        match line.split(' ').next() {
+            Some("format") => ensure!(fields.get::<u32>("version")? == 1, "upgrade this program"),
+            Some("entry") => self.entries.push(fields.entry()?),
+            Some("path") => {
+                let entry = self.entries.last_mut().context("it is in no entry")?;
+                entry.paths.push(fields.path()?);
+            }
+            Some("transport") => self.transports.push(fields.transport()?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn entry_for(&self, server: IpAddr) -> Option<&Entry> {
+        self.entries
+            .iter()
+            .find(|entry| entry.server.contains(&server))
+    }
+}
