@@ -59,14 +59,14 @@ mounted_at_boot() {
 }
 
 expect_no_trace() {
-	local left=({/etc,/var/lib/dkms}/xprtrdma* /usr/{src,libexec,share/kernel/*}/xprtrdma*
+	local left=({/etc,/var/lib/dkms}/xprtrdma* /usr/{bin,src,libexec,share/kernel/*}/xprtrdma*
 		/usr/lib/{modprobe.d,modules/*/updates/dkms}/xprtrdma*)
 	expect "DKMS's modules" "$(dkms status)" = ""
 	expect "files left" "${left[*]}" = ""
 }
 
 remove_package() {
-	says "Removing xprtrdma-rust-dkms" apt-get remove --yes xprtrdma-rust-dkms
+	says "Removing xprtrdma-rust-dkms" apt-get remove --yes xprtrdma-rust-dkms xprtrdmactl
 	expect_no_trace
 	mounts_with c
 }

@@ -10,7 +10,8 @@ SETUP=/usr/libexec/xprtrdma_rust/setup
 installing() {
 	mounts_with c
 	sysctl -q sunrpc.rdma_slot_table_entries=100
-	says "building for kernel $(uname -r)" apt-get install --yes --no-install-recommends /root/xprtrdma-rust-dkms_*.deb
+	says "building for kernel $(uname -r)" apt-get install --yes --no-install-recommends /root/*.deb
+	expect "the tool's service" "$(systemctl is-active xprtrdmactl)" = active
 	expect "the C client's setting" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 100
 	mounts_with rust
 	expect "kernel sources left by the build" "$(find /var/lib/dkms -name .kernels)" = ""

@@ -43,6 +43,7 @@ untidy() {
 	accepts "$1" paths $'\xef\xbb\xbf2001:DB8:0::2 [2001:db8::1]' "2001:db8::2 2001:db8::1"
 	accepts "$1" paths $'\n' ""
 	accepts "$1" server $'\n '"$SERVER"$' \r\n\n' "$SERVER"
+	accepts "$1" server $'::1\r\n'"$SERVER"$'\n::1\n' $'::1\n'"$SERVER"
 	accepts "$1" tos $' 96\r\n\r\n' 96
 	accepts "$1" tos $'\n' ""
 	accepts "$1" resend $' Same-Source\r\n' same-source
@@ -55,7 +56,10 @@ mistakes() {
 	refuses "$1" paths $'10.0.0.256 10.0.0.1\n'"$good" "line 1, '10.0.0.256 10.0.0.1': malformed"
 	refuses "$1" paths "$good"$'\n10.0.1.2 ::1\n' "line 3, '10.0.1.2 ::1': mixed families"
 	refuses "$1" paths "$good"$'\e[2J%s\n' "line 2, '\\x1b[2J%s': not a pair"
-	refuses "$1" server $'10.0.0.1\n10.0.0.2\n' "line 2, '10.0.0.2': the file takes one value"
+	refuses "$1" server $'10.0.0.1\nfiler\n' "line 2, 'filer': malformed"
+	refuses "$1" transports $'2\n3\n' "line 2, '3': the file takes one value"
+	refuses "$1" transports 65 "line 1, '65': not a number of transports"
+	refuses "$1" check "$PATH1" "line 1, '$PATH1': no port follows"
 	refuses "$1" resend never "line 1, 'never': give any or same-source"
 	refuses "$1" tos 256 "line 1, '256': not a traffic class"
 	accepts "$1" paths "$good" "${good%?}"
@@ -70,7 +74,7 @@ limits() {
 	refuses at_once paths "$PATH1$(printf '%5000s' '')" "more than 4000 bytes"
 
 	new_entry
-	refuses by_line server "$SERVER" "another entry has that server"
+	refuses by_line server $'10.0.0.1\n'"$SERVER" "another entry has that server"
 }
 
 appending() {

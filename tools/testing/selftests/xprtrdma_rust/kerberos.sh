@@ -5,6 +5,8 @@
 # cannot travel apart from it.
 # labs: debug
 source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/paths.sh"
 source "$LIB/realm.sh"
 
 # secure_io VERSION FLAVOUR LARGEST
@@ -75,6 +77,17 @@ read_in_new_context() {
 	nfs_unmount
 }
 
+# The server binds the session to the machine's credential, and so to the connections that it knows.
+added_transport() {
+	new_default_entry "$SERVER"
+	nfs_mount "$1" rdma,sec=krb5i server
+	verified_io
+	set_paths "$PATH1" "$PATH2"
+	wait_until 60 "calls over the new path" with_call status_has 1 "path $(over "$PATH2") * calls=[1-9]+([0-9]) *"
+	verified_io
+	nfs_unmount reconnected
+}
+
 as_second_user() {
 	setpriv --reuid 1000 --regid 1000 --clear-groups "$@"
 }
@@ -109,6 +122,7 @@ VERSIONS="4.0" for_versions krb5i flavour krb5i
 VERSIONS="3" for_versions krb5p flavour krb5p
 VERSIONS="4.2" for_versions "krb5p with physical addressing" physical
 VERSIONS="4.1" for_versions "krb5p across a disconnect" disconnects
+VERSIONS="4.1" for_versions "krb5i over a transport that is added later" added_transport
 VERSIONS="3" for_versions "a new krb5 context starts with a READ" read_in_new_context
 VERSIONS="3 4.1" for_versions "a second user has a longer verifier" longer_verifier
 run_cases

@@ -40,13 +40,13 @@ spread() {
 }
 
 dead_at_mount() {
-	new_entry "$SERVER" "$PATH2" "$PATH1"
-	allow_cut 1
-	cut_link 1
-	nfs_mount 4.1
+	new_entry "$SERVER2" "$PATH1" "$PATH2"
+	allow_cut 0
+	cut_link 0
+	nfs_mount 4.1 rdma "$SERVER2"
 	verified_io
-	await_connections 1 "$PATH1"
-	expect_path "$PATH2" state = down
+	await_connections 1 "$PATH2"
+	expect_path "$PATH1" state = down
 	nfs_unmount
 }
 
@@ -63,18 +63,18 @@ mistyped() {
 }
 
 events() {
-	new_entry "$SERVER" "$PATH2" "$PATH1"
+	new_entry "$SERVER" "$PATH1" "$PATH2"
 	: >"$TRACING/trace"
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_path/enable" 1
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_failover/enable" 1
-	allow_cut 1
+	allow_cut 0
 	nfs_mount 3
 	verified_writes 70001
-	cut_link 1
+	cut_link 0
 	verified_io
-	expect "moves in the trace" "$(grep -c "from $PATH2 to $PATH1\$" "$TRACING/trace")" -eq 1
+	expect "moves in the trace" "$(grep -c "from $PATH1 to $PATH2\$" "$TRACING/trace")" -eq 1
 	expect "states in the trace" "$(grep -cE \
-		"$PATH2 state=down transports=1 calls=[1-9][0-9]* bytes=[0-9]{5,} " "$TRACING/trace")" -ge 1
+		"$PATH1 state=down transports=1 calls=[1-9][0-9]* bytes=[0-9]{5,} " "$TRACING/trace")" -ge 1
 	nfs_unmount reconnected
 }
 

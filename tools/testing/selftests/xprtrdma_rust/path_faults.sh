@@ -7,23 +7,11 @@ source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
 source "$LIB/nfsd.sh"
+source "$LIB/other_server.sh"
 source "$LIB/paths.sh"
 source "$LIB/xprts.sh"
 
 LOSES="it connects but loses large packets; check the MTU"
-
-# Link 1 can then lose the server's IP packets of 4,096 to 8,191 bytes, as a small MTU would.
-allow_large_loss() {
-	defer on_server "tc qdisc del dev eth0 root"
-	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
-		tc qdisc add dev eth0 parent 1:4 handle 4: netem &&
-		tc filter add dev eth0 parent 1: protocol ip u32 match u16 0x1000 0x1000 at 2 flowid 1:4"
-}
-
-# set_large_loss PERCENT
-set_large_loss() {
-	on_server "tc qdisc change dev eth0 parent 1:4 handle 4: netem loss $1%"
-}
 
 large_read() {
 	dd if="$DIR/large" of=/dev/null bs=64k count=1 iflag=direct status=none
@@ -38,8 +26,8 @@ small_mtu() {
 	large_read
 	clear_log
 
-	set_large_loss 100
-	defer set_large_loss 0
+	set_matching_loss 100
+	defer set_matching_loss 0
 	large_read &
 	wait_until 15 "the path to be left" connections_are 1 "path: $PATH2"
 	wait $!
@@ -55,7 +43,7 @@ small_mtu() {
 	expect_counter connects -eq "$connects"
 	expect_path "$PATH1" state = down
 
-	set_large_loss 0
+	set_matching_loss 0
 	wait_until 30 "the path to return" with_call connections_are 1 "path: $PATH1"
 	verified_io
 	nfs_unmount reconnected
@@ -67,22 +55,23 @@ small_mtu_without_entry() {
 	nfs_mount 3
 	server_file large 64k >/dev/null
 	clear_log
-	set_large_loss 100
-	defer set_large_loss 0
+	set_matching_loss 100
+	defer set_matching_loss 0
 	large_read &
 	wait_until 15 "the log to name the MTU" has_logged "server $SERVER:20049: path $PATH1: $LOSES"
-	set_large_loss 0
+	set_matching_loss 0
 	wait $!
 	nfs_unmount reconnected
 }
 
 dead_paths() {
 	local host paths=() start
-	for host in {100..114}; do
-		paths+=("$CLIENT1 192.0.2.$host")
+	# A transport tries all of these before PATH2.
+	for host in 6 9 16 17 25 33 38 41 48 56 57 62 68 76 79; do
+		paths+=("$CLIENT2 198.51.100.$host")
 	done
-	new_entry "$SERVER" "${paths[@]}" "$PATH1"
-	nfs_mount 3 rdma,retry=0
+	new_entry "$SERVER2" "${paths[@]}" "$PATH2"
+	nfs_mount 3 rdma,retry=0 "$SERVER2"
 
 	defer await_end_of_grace
 	on_server "rpc.nfsd 0"
@@ -114,44 +103,7 @@ wrong_port() {
 	nfs_unmount
 }
 
-# Another nfsd on link 2, whose export has the same handle, as on a clone.
-OTHER=198.51.100.3
-
-serve_as_other() {
-	hostname other
-	for directory in /srv/export /var/lib/nfs /run; do mount -t tmpfs other "$directory"; done
-	touch /var/lib/nfs/{etab,rmtab}
-	mkdir /run/{rpc_pipefs,rpcbind}
-	mount -t nfsd nfsd /proc/fs/nfsd
-	rpcbind -f &
-	exportfs -r
-	rpc.mountd --foreground &
-	nfsd_start
-	echo started >/tmp/other
-	read -r </tmp/other
-	rpc.nfsd 0
-	# shellcheck disable=SC2046 # a list of numbers
-	kill $(jobs -p)
-	wait
-}
-
-start_other_server() {
-	local inside="nsenter --net=/run/netns/other"
-	# The client remembers its MAC address from one case to the next.
-	on_server "ip netns add other &&
-		ip link add other link eth1 address 02:00:00:00:00:03 netns other type macvlan &&
-		printf '%s\n' 'link set lo up' 'link set other up' 'address add $OTHER/24 dev other' |
-			$inside ip -batch - && $inside rdma link add other type rxe netdev other &&
-		mkfifo /tmp/other"
-	defer on_server "$inside rdma link delete other && ip netns delete other && rm /tmp/other"
-	on_server "$(declare -f serve_as_other)
-		export -f serve_as_other
-		$inside unshare --mount --uts bash -c serve_as_other &>/tmp/other.log &
-		echo \$! >/tmp/other.pid && read -r </tmp/other"
-	defer on_server "echo >/tmp/other && tail -s 0.2 -f --pid=\$(</tmp/other.pid) /dev/null"
-}
-
-# The wrong path is listed first, so each mount connects over it.
+# The wrong path comes first, so each mount connects over it.
 wrong_server() {
 	local version wrong="$CLIENT2 $OTHER"
 	need_rust multipath

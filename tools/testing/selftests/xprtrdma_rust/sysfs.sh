@@ -92,7 +92,7 @@ add_and_delete() {
 # SUNRPC refuses to delete the main transport, and then releases its lock without having taken it.
 # That lets a task in while the transport is being closed.
 delete_main_during_close() {
-	local end=$((SECONDS + 10)) writer
+	local writer
 	allow_disconnects
 	nfs_mount 3
 	find_xprts
@@ -102,7 +102,7 @@ delete_main_during_close() {
 		echo 1 2>/dev/null >"$MAIN/del_xprt" || true
 	done &
 	writer=$!
-	while ((SECONDS < end)); do
+	for _ in {1..10}; do
 		inject_disconnect
 	done
 	kill "$writer"

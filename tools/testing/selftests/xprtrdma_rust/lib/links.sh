@@ -44,3 +44,26 @@ restore_interface() {
 interface_is_up() {
 	[[ $(<"/sys/class/net/$1/operstate") == up ]]
 }
+
+# allow_matching_loss U32_MATCH...: link 1 can then lose those of the server's IP packets.
+allow_matching_loss() {
+	defer on_server "tc qdisc del dev eth0 root"
+	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
+		tc qdisc add dev eth0 parent 1:4 handle 4: netem &&
+		tc filter add dev eth0 parent 1: protocol ip u32 $* flowid 1:4"
+}
+
+# Those of 4,096 to 8,191 bytes, as a small MTU would.
+allow_large_loss() {
+	allow_matching_loss match u16 0x1000 0x1000 at 2
+}
+
+# Those to queue pair 1, the connection manager's, so that only new connections fail.
+allow_handshake_loss() {
+	allow_matching_loss match ip dport 4791 0xffff match u32 1 0xffffff at 32
+}
+
+# set_matching_loss PERCENT
+set_matching_loss() {
+	on_server "tc qdisc change dev eth0 parent 1:4 handle 4: netem loss $1%"
+}

@@ -3,11 +3,21 @@
 #
 # Multipath entries, and what debugfs shows of their paths. It needs links.sh.
 
+# Other things being equal, a transport takes PATH1, as order() in proto/recovery/spread.rs has it.
 # shellcheck disable=SC2034 # the tests use these
 PATH1="$CLIENT1 $SERVER" PATH2="$CLIENT2 $SERVER2"
 
-# new_entry [SERVER [PATH...]]: sets ENTRY to a directory in configfs, for this case.
+STATUS=/proc/net/xprtrdma_rust
+
+# new_entry [SERVER [PATH...]]: sets ENTRY to a directory in configfs, for this case. It leaves the
+# number of transports to nconnect.
 new_entry() {
+	new_default_entry "$@"
+	echo 1 >"$ENTRY/transports"
+}
+
+# The same, with a transport for each path.
+new_default_entry() {
 	need_rust multipath
 	ENTRY=$CONFIGFS/entry-$SRANDOM
 	mkdir "$ENTRY"
@@ -36,6 +46,26 @@ get_path() {
 expect_path() {
 	get_path "$1" "$2"
 	expect "$2 of $1" "$REPLY" "$3" "$4"
+}
+
+# status_has COUNT PATTERN: that many lines of the status match.
+status_has() {
+	local line count=0
+	while IFS= read -r line; do
+		# shellcheck disable=SC2053 # a pattern
+		[[ $line != $2 ]] || count=$((count + 1))
+	done <<<"$(<"$STATUS")"
+	((count == $1))
+}
+
+# await_status SECONDS COUNT PATTERN
+await_status() {
+	(wait_until "$1" "$2 of '$3'" status_has "$2" "$3") || fail "$(<"$STATUS")"
+}
+
+# over PATH: prints how the status names it.
+over() {
+	echo "local=${1% *} remote=${1#* }"
 }
 
 # connections_are COUNT PATTERN: that many transports match in debugfs.

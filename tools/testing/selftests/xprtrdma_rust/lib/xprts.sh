@@ -40,7 +40,7 @@ spread_calls() {
 }
 
 # nfs_mount_several VERSION COUNT [OPTIONS [HOST]]: as nfs_mount, which on its own wants exactly one
-# new transport.
+# new transport. COUNT is for nconnect, and may be empty.
 nfs_mount_several() {
 	local older=("$DEBUGFS"/xprt-*)
 	# shellcheck disable=SC2034,SC2317 # nfs_mount calls it, and the other helpers use TRANSPORT
@@ -51,5 +51,5 @@ nfs_mount_several() {
 		done
 		[[ -v TRANSPORT[$MNT] ]]
 	}
-	nfs_mount "$1" "${3:-rdma},nconnect=$2" "${4:-}"
+	nfs_mount "$1" "${3:-rdma}${2:+,nconnect=$2}" "${4:-}"
 }

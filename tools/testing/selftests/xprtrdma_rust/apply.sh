@@ -1,0 +1,119 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# xprtrdmactl apply and follow. The tool's own tests have the syntax and the pairing.
+# labs: waits
+source "$(dirname "$0")/lib.sh"
+source "$LIB/ctl.sh"
+source "$LIB/links.sh"
+source "$LIB/paths.sh"
+source "$LIB/xprts.sh"
+
+FILER=$CONFIGFS/filer
+
+entries() {
+	{ grep -r '' "$CONFIGFS" || true; } | sort
+}
+
+# has_paths PATH...
+has_paths() {
+	local IFS=$'\n'
+	[[ $(<"$FILER/paths") == "$*" ]]
+}
+
+two_lines() {
+	configure "[filer]" "server = filer"
+	ctl_as_nobody 0 apply --dry-run
+	said "filer: new, 2 paths" "eth1 rdma1  $CLIENT2  -> $SERVER2"
+	ctl_as_nobody 3 apply
+	said "needs root"
+	expect "the entries" "$(entries)" = ""
+
+	rmmod xprtrdma_rust
+	echo "install rpcrdma modprobe xprtrdma_rust" >/etc/modprobe.d/apply.conf
+	defer rm /etc/modprobe.d/apply.conf
+	ctl 0 apply
+	nfs_mount_several 4.2 "" rdma filer
+	await_status 30 2 "transport * path=listed *"
+	verified_reads 70001 70001 70001 70001
+	expect_path "$PATH1" bytes -ge 70001
+	expect_path "$PATH2" bytes -ge 70001
+	ctl 0 apply
+	said "filer: unchanged"
+	expect_path "$PATH2" bytes -ge 70001
+	nfs_unmount
+}
+
+all_or_nothing() {
+	local before
+	new_default_entry 192.0.2.9 "$PATH1"
+	configure "[filer]" "server = filer" "[gone]" "server = 192.0.2.8"
+	ctl 0 apply
+	before=$(entries)
+
+	configure "[filer]" "server = filer" "tos = 96" "local = eth0, eth7"
+	ctl 3 apply
+	said "$CONF:4: there is no interface or RDMA device 'eth7'; RDMA is on eth0"
+	configure "[filer]" "server = 192.0.2.9"
+	ctl 3 apply
+	said "$CONF:2: the entry '${ENTRY##*/}', which was made by other means, has the server"
+
+	# Only the kernel can refuse this name, when the other changes have been made.
+	unshare --net mkdir "$CONFIGFS/taken"
+	defer rmdir "$CONFIGFS/taken"
+	configure "[filer]" "server = 192.0.2.8" "tos = 96" "[new]" "server = filer" "[taken]" "server = 192.0.2.7"
+	ctl 3 apply
+	said "another network namespace has an entry 'taken'"
+	expect "the entries" "$(entries | grep -v /taken/)" = "$before"
+
+	configure "[filer]" "server = 192.0.2.8" "tos = 96"
+	mkdir "$CONF.d"
+	printf '[FILER]\r\nTos = 8 # ours\r\n' >"$CONF.d/local.conf"
+	ctl 0 apply
+	said "filer: changed" "gone: removed"
+	expect "the entry" "$(cat "$FILER"/{server,tos})" = $'192.0.2.8\n8'
+	ctl 0 apply /dev/null
+	expect "the entry that was made by hand" "$(entries | grep -v /taken/)" = "$(grep "$ENTRY" <<<"$before")"
+}
+
+late_adapter() {
+	configure "[filer]" "server = filer" "local = eth0, eth1"
+	remove_device 1
+	ctl 0 apply --wait 1
+	said "$CONF:3: eth1 has no RDMA device"
+	has_paths "$PATH1" || fail "the paths are: $(<"$FILER/paths")"
+	xprtrdmactl apply --wait 60 >/dev/null &
+	pause 2
+	add_device 1
+	wait $!
+	has_paths "$PATH1" "$PATH2" || fail "the paths are: $(<"$FILER/paths")"
+}
+
+following() {
+	local moved="198.51.100.5 $SERVER2"
+	configure "[filer]" "server = moving"
+	set_value /etc/hosts "$SERVER moving"
+	ctl 0 apply
+	configure "an edit that is not finished"
+	setsid xprtrdmactl follow 2>"$SCRATCH/log" &
+	defer eval "kill -- -$! 2>/dev/null || true"
+
+	echo "$SERVER2 moving" >>/etc/hosts
+	wait_until 30 "the new address in DNS" has_paths "$PATH1" "$PATH2"
+	defer restore_interface 1
+	defer ip -4 address flush dev eth1
+	ip -4 address flush dev eth1
+	pause 3
+	has_paths "$PATH1" "$PATH2" || fail "the path of a failed adapter was dropped: $(<"$SCRATCH/log")"
+	configure "[filer]" "server = moving"
+	ctl 0 apply --wait 0
+	has_paths "$PATH1" "$PATH2" || fail "a restart of the service would drop that path"
+	ip address add 198.51.100.5/24 dev eth1
+	wait_until 30 "the new address of eth1" has_paths "$PATH1" "$moved"
+}
+
+add_case "two lines give a mount both links" two_lines
+add_case "a mistake changes nothing, and other entries are left alone" all_or_nothing
+add_case "an adapter comes late" late_adapter
+add_case "DNS and an interface change later" following
+run_cases

@@ -1,0 +1,41 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Another nfsd on link 2, whose export has the same handle, as on a clone.
+
+# A transport tries the path from CLIENT2 to this address before PATH1.
+OTHER=198.51.100.14
+
+serve_as_other() {
+	hostname other
+	for directory in /srv/export /var/lib/nfs /run; do mount -t tmpfs other "$directory"; done
+	touch /var/lib/nfs/{etab,rmtab}
+	mkdir /run/{rpc_pipefs,rpcbind}
+	mount -t nfsd nfsd /proc/fs/nfsd
+	rpcbind -f &
+	exportfs -r
+	rpc.mountd --foreground &
+	nfsd_start
+	echo started >/tmp/other
+	read -r </tmp/other
+	rpc.nfsd 0
+	# shellcheck disable=SC2046 # a list of numbers
+	kill $(jobs -p)
+	wait
+}
+
+start_other_server() {
+	local inside="nsenter --net=/run/netns/other"
+	# The client remembers its MAC address from one case to the next.
+	on_server "ip netns add other &&
+		ip link add other link eth1 address 02:00:00:00:00:03 netns other type macvlan &&
+		printf '%s\n' 'link set lo up' 'link set other up' 'address add $OTHER/24 dev other' |
+			$inside ip -batch - && $inside rdma link add other type rxe netdev other &&
+		mkfifo /tmp/other"
+	defer on_server "$inside rdma link delete other && ip netns delete other && rm /tmp/other"
+	on_server "$(declare -f serve_as_other)
+		export -f serve_as_other
+		$inside unshare --mount --uts bash -c serve_as_other &>/tmp/other.log &
+		echo \$! >/tmp/other.pid && read -r </tmp/other"
+	defer on_server "echo >/tmp/other && tail -s 0.2 -f --pid=\$(</tmp/other.pid) /dev/null"
+}
