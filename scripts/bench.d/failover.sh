@@ -1,26 +1,14 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Measures, in a lab with two links, how each client gets over a crash and a dead link, and what it
-# makes of both links. Prints a line of JSON for each sample.
+# Measures, in a lab with two links, how each client gets over a crash and a dead link.
+# Prints a line of JSON for each sample.
 set -e
-# shellcheck source=scripts/bench.d/clients.sh
-source "$(dirname "$0")/clients.sh"
-LIB=/lab/src/tools/testing/selftests/xprtrdma_rust/lib
-for file in cases adapter mounts data links outages paths xprts; do
-	# shellcheck source=/dev/null
-	source "$LIB/$file.sh"
-done
+# shellcheck source=scripts/bench.d/cases.sh
+source "$(dirname "$0")/cases.sh"
 
 # How long a link stays dead. The C client cannot go on before it is back.
 OUTAGE=20
-RATE=16mbit
-
-# report WORK KEY VALUE
-report() {
-	expect "$2" "$3" != ""
-	echo "{\"parts\":\" failover \",\"client\":\"$CLIENT\",\"work\":\"$1\",\"$2\":$3}"
-}
 
 now_ms() {
 	echo $((${EPOCHREALTIME/./} / 1000))
@@ -30,12 +18,6 @@ now_ms() {
 mount_over_both_links() {
 	! is_rust || new_entry "$SERVER" "$PATH1" "$PATH2"
 	nfs_mount_several "$1" 2
-}
-
-# fio_result FILTER OPTION...
-fio_result() {
-	fio --thread --name=job --filename="$DIR/data" --direct=1 --ioengine=libaio --time_based \
-		--output-format=json "${@:2}" | jq ".jobs[0] | select(.error == 0) | $1"
 }
 
 # crash SECONDS: the server is away for that long.
@@ -70,23 +52,6 @@ dead_link() {
 	nfs_unmount reconnected
 }
 
-# The queue is long because rxe takes a packet that is dropped locally for a fatal error.
-two_links() {
-	local link
-	for link in eth0 eth1; do
-		defer on_server "tc qdisc del dev $link root"
-		on_server "tc qdisc add dev $link root netem rate $RATE limit 100000"
-	done
-	mount_over_both_links 4.2
-	server_file data 4M >/dev/null
-	report two_links kib_per_second "$(fio_result .read.bw --size=4M --bs=1M --iodepth=4 \
-		--rw=read --runtime=12)"
-	nfs_unmount
-}
-
-SCRATCH=$(mktemp -d)
-# shellcheck disable=SC2034 # for pause
-exec {NEVER}<> <(:)
 for ((round = 1; round <= ROUNDS; round++)); do
 	echo "bench: failover, round $round of $ROUNDS"
 	for CLIENT in $(in_turn "$round"); do
@@ -97,6 +62,5 @@ for ((round = 1; round <= ROUNDS; round++)); do
 		run_case dead_link 4.2 dead_link
 		run_case dead_link 4.0 dead_link_nfs4.0
 		run_case dead_link 3 dead_link_nfs3
-		run_case two_links
 	done
 done

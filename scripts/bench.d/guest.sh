@@ -4,7 +4,7 @@
 # Runs one PART of the benchmark in the lab's client.
 
 cd /lab/src/scripts/bench.d || exit
-[[ $PART != failover ]] || exec env ROUNDS="$ROUNDS" bash failover.sh
+[[ $PART != failover && $PART != links ]] || exec env PART="$PART" ROUNDS="$ROUNDS" bash "$PART.sh"
 # With a delegation, the client would answer by itself.
 on_server "echo 0 >/proc/sys/fs/leases-enable" || exit
 exec env ROUNDS="$ROUNDS" SCALE=1 LOAD=/lab/script/load OWN_SERVER=yes bash measure.sh "$PART"

@@ -11,7 +11,8 @@ def figures_of_part: {
 	cost: ["cpu_ns", "switches", "work_requests", "mrs", "local_invalidations", "in_flight", "memory_kib"],
 	probes: ["cpu_ns"],
 	speed: ["completions", "per_second", "p50_us", "p99_us"],
-	failover: ["answer_ms", "stall_ms", "kib_per_second"],
+	failover: ["answer_ms", "stall_ms"],
+	links: ["kib_per_second"],
 }[.];
 
 def case: { setup, nconnect, work, bytes, depth };
@@ -28,7 +29,7 @@ def case: { setup, nconnect, work, bytes, depth };
 			key: .[0].figure,
 			value: (group_by(.client)
 				| map({ key: .[0].client, value: (map(.value) | summarize) }) | from_entries
-				| .ratio = if .c.median > 0 then .rust.median / .c.median else null end),
+				| .ratio = if .c.median > 0 and .rust then .rust.median / .c.median else null end),
 		}) | from_entries),
 	}
 ] as $cases

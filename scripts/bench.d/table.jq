@@ -33,7 +33,7 @@ def titles: [
 	["memory_kib", 0, "kernel memory per connection, KiB"],
 	["answer_ms", 0, "ms to the first answer after a crashed server is back"],
 	["stall_ms", 0, "longest I/O, ms, while one of two links is dead for 20 s"],
-	["kib_per_second", 0, "KiB/s of 1 MiB reads over two 16 Mbit/s links"]
+	["kib_per_second", 0, "KiB/s of reads over shaped links, without nconnect"]
 ];
 
 def row($setup; $name; $cells):

@@ -35,22 +35,22 @@ show grep xprt: /proc/self/mountstats
 show cat /sys/kernel/debug/xprtrdma_rust/xprt-*
 printf '\n32 MiB went to the server and back over RDMA, through xprtrdma_rust, and match.\n'
 
-entry=/sys/kernel/config/xprtrdma_rust/lab
-show mkdir "$entry"
-show tee "$entry/server" <<<"$SERVER"
-printf '%s\n' "192.0.2.2 $SERVER" "198.51.100.2 198.51.100.1" | show tee "$entry/paths"
 show umount /mnt
-show mount -o rdma,nconnect=2 "$SERVER:$EXPORT" /mnt
+printf '%s\n' "[filer]" "server = filer" | show tee /etc/xprtrdma_rust.conf
+show xprtrdmactl apply
+show xprtrdmactl check "filer:$EXPORT"
+show mount -o rdma "filer:$EXPORT" /mnt
 
 printf '\n# A second copy starts. Halfway through, link 1 silently drops everything.\n'
 {
 	head -c 16M
+	show xprtrdmactl status >&2
 	show tc qdisc add dev eth0 root netem loss 100% >&2
 	cat
 } </tmp/original | dd of=/mnt/second iflag=fullblock oflag=direct bs=256k status=none
-show cat /sys/kernel/debug/xprtrdma_rust/paths
-grep -q "path: 192.0.2.2 $SERVER state=down" /sys/kernel/debug/xprtrdma_rust/paths ||
-	give_up "the dead link was not noticed"
+status=0
+show xprtrdmactl status || status=$?
+((status == 1)) || give_up "the dead link was not noticed"
 on_server "cmp $EXPORT/copy $EXPORT/second" || give_up "the second copy differs"
 show umount /mnt
 printf '\nThe second copy lost a link on the way, finished over the other one, and matches.\n'
