@@ -7,6 +7,7 @@ CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND := y
 rustflags-$(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND) += --cfg CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND
 rustflags-$(CONFIG_XPRTRDMA_RUST_PHYSICAL) += --cfg CONFIG_XPRTRDMA_RUST_PHYSICAL
 rustflags-$(CONFIG_XPRTRDMA_RUST_KUNIT_TEST) += --cfg CONFIG_XPRTRDMA_RUST_KUNIT_TEST
+CFLAGS_rust/helpers/helpers.o += -DXPRTRDMA_RUST_VERSION='"$(file <$(src)/VERSION)"'
 endif
 
 # The module would still compile with such a SUNRPC, and would race with it.

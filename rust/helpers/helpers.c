@@ -10,3 +10,9 @@
 #include "net.c"
 #include "proc.c"
 #include "sunrpc.c"
+
+/* Rust's module! has no key for it. In the kernel tree, the kernel's version is the module's. */
+#ifdef XPRTRDMA_RUST_VERSION
+#include <linux/module.h>
+MODULE_VERSION(XPRTRDMA_RUST_VERSION);
+#endif

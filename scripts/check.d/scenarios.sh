@@ -26,12 +26,15 @@ on_machine() {
 }
 
 # The repository gets the files as they are now, committed or not.
-install_twice() {
+make_repository() {
 	on_machine sh -ec 'git init -q --bare /srv/project.git
 		export GIT_DIR=/srv/project.git GIT_WORK_TREE=/lab/src
 		git add --all
-		git -c user.name=lab -c user.email=lab@client commit -qm "The project"' &&
-		boot_machine package && boot_machine rebooted
+		git -c user.name=lab -c user.email=lab@client commit -qm "The project"'
+}
+
+install_twice() {
+	make_repository && boot_machine package && boot_machine rebooted
 }
 
 start_install() {
@@ -49,13 +52,13 @@ boot_cluster_node() {
 	cp -L /etc/resolv.conf /etc/hosts "$DISK/etc/"
 	on_machine sh -ec 'apt-get -qq update
 		DEBIAN_FRONTEND=noninteractive apt-get -qq --no-install-recommends -o APT::Sandbox::User=root \
-			install /root/*.deb prometheus-node-exporter promtool' &&
-		boot_machine configured --links 2 && boot_machine monitored --links 2
+			install /root/*.deb nfs-kernel-server prometheus-node-exporter promtool' &&
+		boot_machine "serving configured" --links 2 && boot_machine "monitored still_serving" --links 2
 }
 
 start_cluster() {
 	new_boot
-	launch cluster "configured monitored" "" in_turn with_machine boot_cluster_node
+	launch cluster "serving configured monitored still_serving" "" in_turn with_machine boot_cluster_node
 }
 
 change_kernel() {
@@ -70,6 +73,29 @@ change_kernel() {
 start_upgrade() {
 	new_boot
 	launch upgrade new_kernel "" in_turn with_machine change_kernel
+}
+
+# The last commit of version 0.1. This takes a clone with its history.
+upgrade_from_0_1() {
+	mkdir "$DISK/root/0.1"
+	git -C "$PROJECT" archive --prefix=old/ ebb2e15 |
+		in_root sh -ec "tar -xC /tmp; make -sC /tmp/old deb OUTPUT=/lab/cache/${DISK##*/}/root/0.1" >/dev/null &&
+		boot_machine old_package --links 2
+}
+
+start_old_package() {
+	new_boot
+	launch old_package old_package "" in_turn with_machine upgrade_from_0_1
+}
+
+boot_without_debian() {
+	make_repository && on_machine tools/testing/install/leave-debian "/lab/cache/$KERNEL/build" &&
+		boot_machine no_debian
+}
+
+start_no_debian() {
+	new_boot
+	launch no_debian no_debian "" in_turn with_machine boot_without_debian
 }
 
 # Those that need no debug kernel.

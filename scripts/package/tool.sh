@@ -10,6 +10,10 @@ TOOL_FILES=(/usr/bin/xprtrdmactl /usr/share/man/man8/xprtrdmactl.8
 # Says what to install if it cannot be built. The module does without it.
 can_build_tool() {
 	local packages
+	if ! command -v dpkg-query >/dev/null; then
+		echo "xprtrdma_rust: leaving out xprtrdmactl. Documentation/install.rst says how to build it with cargo." >&2
+		return 1
+	fi
 	packages=$(sed -n 's/^ \([^ ]*\) <!pkg.xprtrdma-rust.notool>,$/\1/p' "$PROJECT/scripts/package/debian/control" |
 		paste -sd ' ')
 	dpkg-checkbuilddeps -I -d "${packages// /,}" "$PROJECT/scripts/package/debian/control" &>/dev/null && return
@@ -23,8 +27,9 @@ copy_tool() (
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	target=${CARGO_TARGET_DIR:-$work/target}
-	cp -r "$PROJECT"/tools/xprtrdmactl/{Cargo.toml,src,systemd} "$work/"
-	cd "$work" || exit
+	cd "$PROJECT" || exit
+	cp -r --parents VERSION tools/xprtrdmactl/{Cargo.toml,src,systemd} "$work/"
+	cd "$work/tools/xprtrdmactl" || exit
 	PATH=/usr/bin:$PATH CARGO_HOME=$work/home cargo build --quiet --release --offline --target-dir "$target" \
 		--config 'source.crates-io.replace-with="debian"' \
 		--config 'source.debian.directory="/usr/share/cargo/registry"'

@@ -1,3 +1,4 @@
+#!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
 # A machine that has the packages and node_exporter gets its configuration. monitored.sh is its next boot.
@@ -9,6 +10,9 @@ configuring() {
 	echo "filer:$EXPORT /data nfs rdma 0 0" >>/etc/fstab
 	systemctl --quiet enable xprtrdmactl-metrics.timer
 	says "filer: new, 2 paths" xprtrdmactl apply
+	# The runner unloads the module, which the entry would hold.
+	systemctl stop xprtrdmactl{,-follow}.service
+	xprtrdmactl apply /dev/null >/dev/null
 }
 
 # At the next boot the adapters come one by one, after the network is said to be there.

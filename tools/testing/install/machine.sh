@@ -30,13 +30,21 @@ verified_copy() {
 
 loaded() {
 	local module
-	for module in rpcrdma xprtrdma_rust; do
+	for module in rpcrdma xprtrdma_rust rpcrdma_server; do
 		[[ ! -e /sys/module/$module ]] || echo "$module"
-	done
+	done | paste -sd ' '
 }
 
 unload() {
-	[[ -z $(loaded) ]] || rmmod "$(loaded)"
+	loaded | xargs --no-run-if-empty rmmod
+}
+
+expect_one_version() {
+	local version
+	version=$(dpkg-query -Wf '${Version}' xprtrdma-rust-dkms)
+	expect "the tool's package" "$(dpkg-query -Wf '${Version}' xprtrdmactl)" = "$version"
+	expect "the version in modinfo" "$(modinfo -F version xprtrdma_rust)" = "$version"
+	says "Versions: module $version, xprtrdmactl $version" xprtrdmactl status
 }
 
 # says TEXT COMMAND...: COMMAND succeeds, and prints TEXT.
@@ -58,9 +66,18 @@ mounted_at_boot() {
 	wait_until 30 "the transport to go" nothing_is_left
 }
 
+add_linux_8() {
+	local headers=/lib/modules/8.0.0/build
+	defer rm -r /lib/modules/8.0.0
+	mkdir -p /lib/modules/8.0.0/kernel "$headers/include/generated"
+	echo '#define UTS_RELEASE "8.0.0"' >"$headers/include/generated/utsrelease.h"
+	echo '# Linux/x86 8.0.0 Kernel Configuration' | tee "$headers/.config" >"$headers/Module.symvers"
+}
+
 expect_no_trace() {
 	local left=({/etc,/var/lib/dkms}/xprtrdma* /usr/{bin,src,libexec,share/kernel/*}/xprtrdma*
-		/usr/lib/{modprobe.d,modules/*/updates/dkms}/xprtrdma*)
+		/usr/lib/{modprobe.d,modules/*/updates/dkms}/xprtrdma*
+		{/var/lib/dkms,/usr/src,/usr/lib/modules/*/updates/dkms}/rpcrdma_server*)
 	expect "DKMS's modules" "$(dkms status)" = ""
 	expect "files left" "${left[*]}" = ""
 }

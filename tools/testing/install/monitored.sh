@@ -1,3 +1,4 @@
+#!/bin/bash
 # SPDX-License-Identifier: GPL-2.0
 #
 # The next boot of configured.sh's machine.
@@ -49,12 +50,6 @@ cut_one() {
 	await_scrape "$PATH2" 1
 }
 
-removing() {
-	umount "$MNT"
-	remove_package
-}
-
 add_case "the mount in fstab waits for the adapters, and uses both links" both_links
 add_case "a cut link shows in status and in node_exporter" cut_one
-add_case "removing the packages removes the entry, and restores the C client" removing
 run_cases

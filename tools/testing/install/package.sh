@@ -14,6 +14,7 @@ installing() {
 	expect "the tool's service" "$(systemctl is-active xprtrdmactl)" = active
 	expect "the C client's setting" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 100
 	mounts_with rust
+	expect_one_version
 	expect "kernel sources left by the build" "$(find /var/lib/dkms -name .kernels)" = ""
 	expect "who signed the module" "$(modinfo -F signer xprtrdma_rust)" = "DKMS module signing key"
 }
@@ -39,6 +40,7 @@ unloading_by_name() {
 	says "xprtrdma_rust is in use" cat "$SCRATCH/why"
 	verified_copy "$DIR" "$REMOTE"
 	nfs_unmount
+	modprobe rpcrdma_server
 	modprobe -r rpcrdma
 	expect "the client" "$(loaded)" = ""
 	modprobe --ignore-install rpcrdma
@@ -66,13 +68,11 @@ stays_c() {
 	unload
 }
 
-configured_server() {
-	defer rm /etc/nfs.conf.d/rdma.conf
+# rdma_in_nfs_conf VALUE
+rdma_in_nfs_conf() {
+	defer rm -f /etc/nfs.conf.d/rdma.conf
 	mkdir -p /etc/nfs.conf.d
-	printf '[nfsd]\r\n\r\n  rdma = Yes \r\n' >/etc/nfs.conf.d/rdma.conf
-	stays_c "nfs.conf has this machine serve NFS over RDMA"
-	printf '[nfsd]\r\n\r\n  rdma = No \r\n' >/etc/nfs.conf.d/rdma.conf
-	mounts_with rust
+	printf '[nfsd]\r\n\r\n  rdma = %s \r\n' "$1" >/etc/nfs.conf.d/rdma.conf
 }
 
 start_serving() {
@@ -81,16 +81,85 @@ start_serving() {
 	echo rdma 20049 >/proc/fs/nfsd/portlist
 }
 
-# Without a thread, nfsd would keep its listeners.
+# stop_serving MODULE: without a thread, nfsd would keep its listeners.
 stop_serving() {
+	expect "nfsd's listeners" "$(grep -c '^rdma 20049' /proc/fs/nfsd/portlist)" -gt 0
 	echo 1 >/proc/fs/nfsd/threads
 	echo 0 >/proc/fs/nfsd/threads
-	wait_until 30 "nfsd to let go" grep -qx 0 /sys/module/rpcrdma/refcnt
+	wait_until 30 "nfsd to let go" grep -qx 0 "/sys/module/$1/refcnt"
+}
+
+set_server_sysctl() {
+	defer rm /etc/sysctl.d/server.conf
+	echo "sunrpc.svc_rdma.max_requests = 55" >/etc/sysctl.d/server.conf
+}
+
+# set_aside MODULE: leaves its file's name in FILE.
+set_aside() {
+	FILE=$(modinfo -n "$1")
+	defer mv "$SCRATCH/$1" "$FILE"
+	mv "$FILE" "$SCRATCH/$1"
+}
+
+either_order() {
+	set_server_sysctl
+	unload
+	mounts_with rust
+	nfs_mount 4.2
+	start_serving
+	expect "the modules" "$(loaded)" = "xprtrdma_rust rpcrdma_server"
+	expect "the server's setting" "$(sysctl -n sunrpc.svc_rdma.max_requests)" -eq 55
+	verified_copy "$DIR" "$REMOTE"
+	nfs_unmount
+	stop_serving rpcrdma_server
+
+	unload
+	start_serving
+	mounts_with rust
+	says "Version $(modinfo -F version xprtrdma_rust) takes over when" "$SETUP" add
+	stop_serving rpcrdma_server
+
+	unload
+	rdma_in_nfs_conf Yes
+	mounts_with rust
+	expect "the modules" "$(loaded)" = "xprtrdma_rust rpcrdma_server"
+}
+
+# The installer finds nfsd on the C module, and later the administrator goes back to that.
+disabling() {
+	defer rm -f "$DISABLED"
+	unload
+	modprobe --ignore-install rpcrdma
+	start_serving
+	says "rpcrdma is in use" "$SETUP" add
+	stop_serving rpcrdma
+	unload
+
+	start_serving
+	touch "$DISABLED"
+	rmmod xprtrdma_rust
+	clear_log
+	if modprobe rpcrdma 2>/dev/null; then fail "it found a client"; fi
+	expect_logged "there is no client: $DISABLED exists" -eq 1
+	stop_serving rpcrdma_server
+	mounts_with c
+	unload
+	start_serving
+	expect "the module" "$(loaded)" = rpcrdma
+	stop_serving rpcrdma
+}
+
+configured_server() {
+	set_aside rpcrdma_server
+	rdma_in_nfs_conf Yes
+	stays_c "nfs.conf has this machine serve NFS over RDMA, and rpcrdma_server is not built"
+	rdma_in_nfs_conf No
+	mounts_with rust
 }
 
 late_server() {
-	defer rm /etc/sysctl.d/server.conf
-	echo "sunrpc.svc_rdma.max_requests = 55" >/etc/sysctl.d/server.conf
+	set_aside rpcrdma_server
+	set_server_sysctl
 	clear_log
 	nfs_mount 4.2
 	if start_serving 2>/dev/null; then fail "nfsd listens beside the Rust client"; fi
@@ -102,46 +171,46 @@ late_server() {
 	expect "the module" "$(loaded)" = rpcrdma
 	expect_logged "using the C client: nfsd serves over RDMA" -eq 1
 	expect "the server's setting" "$(sysctl -n sunrpc.svc_rdma.max_requests)" -eq 55
-	stop_serving
+	stop_serving rpcrdma
 }
 
 running_server() {
+	set_aside rpcrdma_server
 	defer rm -f "$DISABLED"
 	start_serving
 	says "the C client stays in charge" "$SETUP" add
-	expect "nfsd's listeners" "$(grep -c '^rdma 20049' /proc/fs/nfsd/portlist)" -gt 0
-	stop_serving
+	stop_serving rpcrdma
 	stays_c "$DISABLED exists"
+	cp "$SCRATCH/rpcrdma_server" "$FILE"
+	says "delete $DISABLED" "$SETUP" add
+}
+
+unloadable_server() {
+	set_aside rpcrdma_server
+	echo damaged >"$FILE"
+	rdma_in_nfs_conf Yes
+	stays_c "modprobe: ERROR: could not insert 'rpcrdma_server'"
 }
 
 unloadable_module() {
-	local module
-	module=$(modinfo -n xprtrdma_rust)
-	defer mv "$SCRATCH/module" "$module"
-	mv "$module" "$SCRATCH/module"
-	echo damaged >"$module"
+	set_aside xprtrdma_rust
+	echo damaged >"$FILE"
 	stays_c "modprobe: ERROR: could not insert"
 }
 
 # The stand-in is the kernel's own module without the mark that modpost gives those in its tree.
 vendor_ib_core() {
-	local module cause
-	module=$(modinfo -n ib_core)
-	cause="$module is a vendor's RDMA core"
-	defer mv "$SCRATCH/module" "$module"
-	mv "$module" "$SCRATCH/module"
-	xz -dc <"$SCRATCH/module" | sed 's/intree=Y/vendor=Y/' >"$module"
+	local cause
+	set_aside ib_core
+	cause="$FILE is a vendor's RDMA core"
+	xz -dc <"$SCRATCH/ib_core" | sed 's/intree=Y/vendor=Y/' >"$FILE"
 	stays_c "$cause"
 	if make -sC /usr/src/xprtrdma_rust-*/ 2>"$SCRATCH/why"; then fail "it built"; fi
 	says "$cause" cat "$SCRATCH/why"
 }
 
 unsupported_kernel() {
-	local headers=/lib/modules/8.0.0/build
-	defer rm -r /lib/modules/8.0.0
-	mkdir -p /lib/modules/8.0.0/kernel "$headers/include/generated"
-	echo '#define UTS_RELEASE "8.0.0"' >"$headers/include/generated/utsrelease.h"
-	echo '# Linux/x86 8.0.0 Kernel Configuration' | tee "$headers/.config" >"$headers/Module.symvers"
+	add_linux_8
 	says "Linux 8.0.0 is not supported" linux-run-hooks image postinst 8.0.0 /boot/vmlinuz-8.0.0 -- configure
 	says "kernel 8.0.0 keeps the C client" "$SETUP" build
 }
@@ -154,9 +223,12 @@ prepare_reboot() {
 add_case "the package takes over from the C client" installing
 add_case "each name of the C module loads ours" on_demand
 add_case "parameters reach the module through the package's rules" parameters
-add_case "a server in nfs.conf keeps the C client" configured_server
-add_case "a server that starts later gets the C module, or is told why not" late_server
-add_case "a running server keeps the C client for good" running_server
+add_case "nfsd listens on RDMA before or after a mount" either_order
+add_case "neither the installer nor $DISABLED stops a running server" disabling
+add_case "without rpcrdma_server, a server in nfs.conf keeps the C client" configured_server
+add_case "without it, a server that starts later gets the C module, or is told why not" late_server
+add_case "without it, a running server keeps the C client for good" running_server
+add_case "a server's module that does not load leaves the C client" unloadable_server
 add_case "a module that does not load leaves the C client" unloadable_module
 add_case "a vendor's RDMA core keeps its own client" vendor_ib_core
 # Late, as it also unloads the RDMA modules that the cases above count on.

@@ -23,7 +23,8 @@ removing() {
 }
 
 clone_in_the_way() {
-	local directory=/usr/src/xprtrdma_rust-0.1
+	local directory
+	directory=/usr/src/xprtrdma_rust-$(<"$CLONE/VERSION")
 	mv "$CLONE" "$directory"
 	defer mv "$directory" "$CLONE"
 	if make -sC "$directory" uninstall 2>"$SCRATCH/why"; then fail "it ran"; fi

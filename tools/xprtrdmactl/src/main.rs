@@ -30,8 +30,11 @@ use std::{
 /// The command itself has failed. 1 and 2 are what `status`, `check` and `drain` have found.
 const FAILED: u8 = 3;
 
+/// The module and the packages have the same.
+const VERSION: &str = include_str!("../../../VERSION").trim_ascii();
+
 #[derive(Parser)]
-#[command(version, about)]
+#[command(version = VERSION, about)]
 enum Command {
     /// Make the kernel's entries match the configuration, all or nothing
     Apply {

@@ -96,7 +96,7 @@ fn kernel_log() -> Result<String> {
 }
 
 pub fn run(out: &mut String) -> fmt::Result {
-    part(out, "xprtrdmactl", Ok(env!("CARGO_PKG_VERSION").to_owned()))?;
+    part(out, "xprtrdmactl", Ok(crate::VERSION.to_owned()))?;
     let mut shown = String::new();
     part(out, "status", status::run(false, &mut shown).map(|_| shown))?;
     part(out, "configuration", read_all(config::default_files()))?;

@@ -40,6 +40,7 @@ failing_link() {
 	said "DEGRADED, 1 of 2 paths" "-> $SERVER2  down  since ??:??:??: "
 	ctl_as_nobody 1 status --json
 	expect "the JSON" "$(jq -c '[.mounts[].state, .entries[].paths[].state]' <<<"$SAID")" = '["degraded","up","down"]'
+	expect "the module's version" "$(jq -r .module_version <<<"$SAID")" = "$(jq -r .tool_version <<<"$SAID")"
 	ctl_as_nobody 0 metrics
 	said "path_up{entry=\"${ENTRY##*/}\",local=\"$CLIENT2\",remote=\"$SERVER2\"} 0"
 

@@ -10,10 +10,12 @@ use crate::{
     host::Host,
     kernel::{Entry, Path, Status, Transport},
     mounts::{self, Mount},
+    VERSION,
 };
 use anyhow::Result;
 use serde::Serialize;
 use std::{
+    fs,
     net::SocketAddr,
     thread,
     time::{Duration, Instant},
@@ -23,6 +25,8 @@ use std::{
 const SHORTAGE_AGE: u64 = 10;
 /// The time over which throughput is measured.
 const INTERVAL: Duration = Duration::from_millis(500);
+/// A module that is built in the kernel tree has no such file, and neither has version 0.1.
+const MODULE_VERSION: &str = "/sys/module/xprtrdma_rust/version";
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -122,6 +126,8 @@ pub fn assess<'a>(kernel: &'a Status, mounts: &'a [Mount]) -> Vec<MountStatus<'a
 pub fn run(json: bool, out: &mut String) -> Result<u8> {
     #[derive(Serialize)]
     struct Document<'a> {
+        tool_version: &'a str,
+        module_version: Option<&'a str>,
         mounts: &'a [MountStatus<'a>],
         #[serde(flatten)]
         kernel: &'a Status,
@@ -136,9 +142,15 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
     let (kernel, elapsed) = (Status::read()?, started.elapsed());
     let mounts = all_mounts(&kernel)?;
     let mounts = assess(&kernel, &mounts);
+    let module_version = fs::read_to_string(MODULE_VERSION).ok();
+    let module_version = module_version.as_deref().map(str::trim);
     if json {
-        let (mounts, kernel) = (&mounts, &kernel);
-        *out += &serde_json::to_string_pretty(&Document { mounts, kernel })?;
+        *out += &serde_json::to_string_pretty(&Document {
+            tool_version: VERSION,
+            module_version,
+            mounts: &mounts,
+            kernel: &kernel,
+        })?;
         out.push('\n');
     } else {
         let printer = print::Printer {
@@ -148,6 +160,8 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
             host: &Host::read()?,
         };
         printer.print(&mounts, out)?;
+        let module_version = module_version.unwrap_or("unknown");
+        *out += &format!("Versions: module {module_version}, xprtrdmactl {VERSION}\n");
     }
     let exit_status = |mount: &MountStatus<'_>| match mount.state {
         State::Ok | State::Unknown => 0,

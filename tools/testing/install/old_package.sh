@@ -1,0 +1,63 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# A machine with the package of version 0.1, and everything that it could store, is upgraded.
+source "$(dirname "$0")/machine.sh"
+source "$LIB/paths.sh"
+
+STORED=(/etc/{sysctl,modprobe,tmpfiles}.d/rdma.conf)
+
+expect_settings() {
+	expect "the setting in sysctl.d" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 77
+	expect "the parameter in modprobe.d" "$(sysctl -n sunrpc.rdma_max_mr_pages)" -eq 64
+	expect "the entry's server" "$(<"$CONFIGFS/filer/server")" = "$SERVER"
+	expect "its paths" "$(paste -sd , "$CONFIGFS/filer/paths")" = "$PATH1,$PATH2"
+}
+
+old_version() {
+	echo "sunrpc.rdma_slot_table_entries = 77" >"${STORED[0]}"
+	echo "options xprtrdma_rust rdma_max_mr_pages=64" >"${STORED[1]}"
+	cat >"${STORED[2]}" <<-END
+		d $CONFIGFS/filer
+		w $CONFIGFS/filer/server - - - - $SERVER
+		w $CONFIGFS/filer/paths - - - - $PATH1\\n$PATH2
+	END
+	cksum "${STORED[@]}" >/root/stored
+	says "building for kernel" apt-get install --yes --no-install-recommends /root/0.1/*.deb
+	modprobe rpcrdma
+	systemd-tmpfiles --create "${STORED[2]}"
+	expect_settings
+	mount --mkdir -t nfs -o rdma,nconnect=2 "$SERVER:$EXPORT" /data
+	verified_copy /data "$EXPORT"
+}
+
+upgrading() {
+	says "takes over when you reboot, or when you unmount" apt-get install --yes --no-install-recommends /root/*.deb
+	expect "the loaded module's version" "$(cat /sys/module/xprtrdma_rust/version 2>/dev/null)" = ""
+	expect "what DKMS has of version 0.1" "$(dkms status xprtrdma_rust/0.1)" = ""
+	expect "the tool's service" "$(systemctl is-failed xprtrdmactl)" != failed
+	expect_settings
+	verified_copy /data "$EXPORT"
+}
+
+taking_over() {
+	umount /data
+	rmdir "$CONFIGFS/filer"
+	wait_until 30 "the transports to go" nothing_is_left
+	rmmod xprtrdma_rust
+	modprobe rpcrdma
+	systemd-tmpfiles --create "${STORED[2]}"
+	defer rmdir "$CONFIGFS/filer"
+	expect "the stored files" "$(cksum "${STORED[@]}")" = "$(</root/stored)"
+	expect_settings
+	mount -t nfs -o rdma,nconnect=2 "$SERVER:$EXPORT" /data
+	defer umount /data
+	verified_copy /data "$EXPORT"
+	says "OK, 2 of 2 paths" xprtrdmactl status
+	expect_one_version
+}
+
+add_case "version 0.1 mounts over two paths" old_version
+add_case "the upgrade leaves its mount, settings and entry, and says when it takes over" upgrading
+add_case "the new version takes over with what the old one stored" taking_over
+run_cases
