@@ -290,7 +290,7 @@ impl<T: Transport> Operations<T> {
         unsafe { bindings::xprt_clear_connecting(raw) };
         let status = match result.unwrap_or(Err(ENOTCONN)) {
             Ok(()) => {
-                // SAFETY: We hold the send lock.
+                // SAFETY: The transport is live, and this is its connect work.
                 unsafe { set_connected(raw) };
                 EAGAIN
             }
@@ -458,15 +458,18 @@ impl<T: Transport> Operations<T> {
 ///
 /// # Safety
 ///
-/// `raw` must be a valid transport whose send lock the caller holds.
+/// `raw` must be a valid transport, and the caller its connect work. The send lock would not do, as
+/// `rpc_sysfs_xprt_del_xprt()` can release it without holding it.
 unsafe fn set_connected(raw: *mut rpc_xprt) {
     // SAFETY: The transport is valid.
     unsafe { bump_connect_cookie(raw) };
-    // SAFETY: The send lock guards the counters of connections.
-    let waited = jiffies().wrapping_sub(unsafe { (*raw).stat.connect_start });
-    // SAFETY: The send lock guards this counter.
+    // SAFETY: The transport is valid.
+    let start = unsafe { &raw const (*raw).stat.connect_start };
+    // SAFETY: It is an aligned integer, which `xprt_connect()` may be changing.
+    let waited = jiffies().wrapping_sub(unsafe { start.read_volatile() });
+    // SAFETY: Only the connect work writes this counter, and it never runs beside itself.
     unsafe { (*raw).stat.connect_time = (*raw).stat.connect_time.wrapping_add(waited) };
-    // SAFETY: The send lock guards this counter.
+    // SAFETY: Only the connect work writes this counter too.
     unsafe { (*raw).stat.connect_count = (*raw).stat.connect_count.wrapping_add(1) };
     // SAFETY: The transport is valid.
     unsafe { bindings::xprt_set_connected(raw) };
