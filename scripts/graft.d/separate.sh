@@ -30,6 +30,10 @@ separate_client_from_server() {
 		"/^void xprt_rdma_print_stats/i #endif" \
 		"/^void xprt_rdma_print_stats/,/^}/ s/^}/&\n\n$C_ONLY/" \
 		"\$r $PROJECT/scripts/graft.d/server-only.c"
+	# xprt_class_find_by_netid_locked() reads every class's netids, and this one has not even the empty
+	# one that ends them. In rpcrdma, the search for "rdma" stops at the C client's class before it.
+	edit net/sunrpc/xprtrdma/svc_rdma_backchannel.c \
+		's/^\t\.setup\t+= xprt_setup_rdma_bc,/&\n\t.netid\t\t\t= { "" },/'
 	# Some of the C client's trace events have the same names as ours.
 	edit include/trace/events/rpcrdma.h \
 		"/^DECLARE_EVENT_CLASS\(rpcrdma_(mr_|receive_)?completion_class,/,/^\);/ {s/^DECL/$C_ONLY\n&/; s/^\);/&\n#endif/}" \

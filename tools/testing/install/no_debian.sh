@@ -23,7 +23,7 @@ new_kernels() {
 	unload
 	mounts_with rust
 	add_linux_8
-	says "Skipped: xprtrdma_rust" dkms autoinstall -k 8.0.0
+	says "was skipped for module(s) xprtrdma_rust" dkms autoinstall -k 8.0.0
 }
 
 uninstalling() {

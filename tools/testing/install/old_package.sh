@@ -3,6 +3,7 @@
 #
 # A machine with the package of version 0.1, and everything that it could store, is upgraded.
 source "$(dirname "$0")/machine.sh"
+source "$LIB/links.sh"
 source "$LIB/paths.sh"
 
 STORED=(/etc/{sysctl,modprobe,tmpfiles}.d/rdma.conf)
@@ -23,6 +24,8 @@ old_version() {
 		w $CONFIGFS/filer/paths - - - - $PATH1\\n$PATH2
 	END
 	cksum "${STORED[@]}" >/root/stored
+	# Or the installer would pass on the settings of the C module, which is older than these files.
+	unload
 	says "building for kernel" apt-get install --yes --no-install-recommends /root/0.1/*.deb
 	modprobe rpcrdma
 	systemd-tmpfiles --create "${STORED[2]}"
@@ -47,6 +50,7 @@ taking_over() {
 	rmmod xprtrdma_rust
 	modprobe rpcrdma
 	systemd-tmpfiles --create "${STORED[2]}"
+	defer wait_until 30 "the transports to go" nothing_is_left
 	defer rmdir "$CONFIGFS/filer"
 	expect "the stored files" "$(cksum "${STORED[@]}")" = "$(</root/stored)"
 	expect_settings

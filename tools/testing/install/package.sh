@@ -117,6 +117,9 @@ either_order() {
 	start_serving
 	mounts_with rust
 	says "Version $(modinfo -F version xprtrdma_rust) takes over when" "$SETUP" add
+	# As the installer advises. SUNRPC then searches the server's transport class first.
+	rmmod xprtrdma_rust
+	mounts_with rust
 	stop_serving rpcrdma_server
 
 	unload
@@ -133,6 +136,14 @@ disabling() {
 	start_serving
 	says "rpcrdma is in use" "$SETUP" add
 	stop_serving rpcrdma
+	unload
+
+	mounts_with rust
+	touch "$DISABLED"
+	start_serving
+	expect "the module" "$(loaded)" = rpcrdma
+	stop_serving rpcrdma
+	rm "$DISABLED"
 	unload
 
 	start_serving

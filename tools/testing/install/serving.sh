@@ -13,7 +13,7 @@ starting() {
 	mount --mkdir "$SHARE"
 	echo "$SHARE *(rw,insecure,no_root_squash,no_subtree_check,fsid=0)" >>/etc/exports
 	mkdir -p /etc/nfs.conf.d
-	printf '%s\n' "[nfsd]" rdma=y grace-time=10 lease-time=10 >/etc/nfs.conf.d/rdma.conf
+	printf '%s\n' "[nfsd]" rdma=y rdma-port=20049 grace-time=10 lease-time=10 >/etc/nfs.conf.d/rdma.conf
 	systemctl restart nfs-server
 	expect "the modules" "$(loaded)" = "xprtrdma_rust rpcrdma_server"
 	mount_share
