@@ -35,9 +35,13 @@ pub(crate) struct TransportAdder {
 }
 
 impl TransportAdder {
-    pub(crate) fn new() -> impl PinInit<Worker<Self>, Error> {
+    /// It must be made at the first connect of `xprt`, before a clone of its client can call it main.
+    pub(crate) fn new(xprt: &Xprt<RdmaTransport>) -> impl PinInit<Worker<Self>, Error> {
+        // One from `rpc_switch_client_transport()` is not main. Tasks that waited for that migration
+        // leave its switch's `xps_queuelen` too low, and SUNRPC's round robin could spin.
+        let settled = if xprt.is_main() { 1 } else { u32::MAX };
         Worker::new(try_pin_init!(Self {
-            settled: Atomic::new(1),
+            settled: Atomic::new(settled),
             pause: Atomic::new(0),
             client <- new_spinlock!(None),
         }))
@@ -69,14 +73,13 @@ impl TransportAdder {
 
 impl Job for TransportAdder {
     fn run(&self) -> Option<Msecs> {
-        let Some(client) = self.client.lock().take() else {
+        let Some(mut client) = self.client.lock().take() else {
             // The pause is over.
             self.settled.store(1, Relaxed);
             return None;
         };
-        let main = &client.main().supervisor;
         loop {
-            let wanted = main.transports_wanted();
+            let wanted = client.main().supervisor.transports_wanted();
             if client.transports() >= wanted {
                 self.pause.store(0, Relaxed);
                 self.settled.store(wanted, Relaxed);
@@ -86,12 +89,21 @@ impl Job for TransportAdder {
             if client.main().serves_callbacks() {
                 client.main().stop_idle_timer();
             }
-            let prepare = |new: &Xprt<RdmaTransport>| new.supervisor.inherit_question(main);
-            if client.add_transport(&prepare).is_err() {
+            let Ok(grown) = client.add_transport(prepare) else {
                 let pause = (2 * self.pause.load(Relaxed)).clamp(FIRST_PAUSE, LONGEST_PAUSE);
                 self.pause.store(pause, Relaxed);
                 return Some(pause);
-            }
+            };
+            client = grown;
         }
     }
+}
+
+fn prepare(main: &Xprt<RdmaTransport>, new: &Xprt<RdmaTransport>) -> Result {
+    // `rdma_memreg_strategy` was changed for another mount, and this server must not reach all memory.
+    if new.physical && !main.physical {
+        return Err(EPERM);
+    }
+    new.supervisor.inherit_question(&main.supervisor);
+    Ok(())
 }

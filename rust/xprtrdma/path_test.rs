@@ -84,10 +84,7 @@ impl<'a> Run<'a> {
         // Freeing this may sleep, so it stays outside `update`.
         let mut members = KVVec::with_capacity(MAX_PATHS + 3, GFP_KERNEL).ok()?;
         let signal = Signal::new().ok()?;
-        let closes = xprt
-            .with_connection(|_| ())
-            .is_none()
-            .then(|| xprt.stats.closes.get());
+        let closes = xprt.stats.closes.get();
         let run = xprt.supervisor.update(xprt, |guarded, entry, now| {
             let question = guarded.question?;
             let test = guarded.machine.plan_test(entry, now, |path, role| {
@@ -105,7 +102,8 @@ impl<'a> Run<'a> {
                 signal,
                 deadline: now + PATIENCE,
                 any_connected: false,
-                closes,
+                // As `plan_test` saw it, or a test at the gate could give way to its own calls.
+                closes: (!guarded.machine.is_connected()).then_some(closes),
             })
         })?;
         Some(Self { members, ..run })

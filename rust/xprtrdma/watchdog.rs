@@ -37,7 +37,7 @@ impl Watchdog {
         let watchdog = try_pin_init!(Self {
             xprt: xprt.handle(),
             tester <- Worker::new(Ok(PathTester(xprt.handle()))),
-            adder <- TransportAdder::new(),
+            adder <- TransportAdder::new(xprt),
             _listing: Listing::new(xprt)?,
         });
         KBox::pin_init(Worker::new(watchdog), GFP_KERNEL)

@@ -10,7 +10,7 @@ use crate::{
     compat::ESTALE,
     net::{raw_address, read_address},
 };
-use core::{net::SocketAddr, ptr::NonNull};
+use core::{cell::Cell, net::SocketAddr, ptr::NonNull};
 use kernel::{
     error::{from_err_ptr, from_result, to_result},
     prelude::*,
@@ -35,8 +35,13 @@ unsafe impl<T: Transport> Send for Client<T> {}
 /// What `Client::set_up` is given.
 struct Addition<'a, T: Transport> {
     client: &'a Client<T>,
-    prepare: &'a dyn Fn(&Xprt<T>),
+    prepare: Prepare<T>,
+    /// Owns a reference to the new transport, once there is one.
+    new: Cell<Option<NonNull<rpc_xprt>>>,
 }
+
+/// Is given the main transport and a new one, which it may refuse.
+type Prepare<T> = fn(&Xprt<T>, &Xprt<T>) -> Result;
 
 impl<T: Transport> Client<T> {
     /// Returns `None` unless `xprt` is the client's main transport.
@@ -77,7 +82,11 @@ impl<T: Transport> Client<T> {
     /// Makes another transport to the same server, and lets `prepare` see it. It joins the client
     /// only once it has answered a NULL call, as most tasks cannot leave one that does not connect.
     #[doc(alias = "rpc_clnt_add_xprt")]
-    pub fn add_transport(&self, prepare: &dyn Fn(&Xprt<T>)) -> Result {
+    pub fn add_transport(self, prepare: Prepare<T>) -> Result<Self> {
+        // `rpc_clnt_add_xprt()` would turn on round robin in the new switch, even if it then fails.
+        if self.has_migrated() {
+            return Err(ESTALE);
+        }
         let (main, mut server) = (self.main().as_raw(), raw_address(self.server));
         // SAFETY: The arguments are integers and pointers, for which zero is valid.
         let defaults = unsafe { core::mem::zeroed() };
@@ -91,15 +100,25 @@ impl<T: Transport> Client<T> {
             ..defaults
         };
         let addition = Addition {
-            client: self,
+            client: &self,
             prepare,
+            new: Cell::new(None),
         };
         let (raw, data) = (self.raw.as_ptr(), (&raw const addition).cast_mut().cast());
         // SAFETY: The client and all that `arguments` points to are valid during the call, in which
         // alone `set_up` is called, with the `Addition` that it expects.
-        to_result(unsafe {
+        let status = unsafe {
             bindings::rpc_clnt_add_xprt(raw, &raw mut arguments, Some(Self::set_up), data)
-        })
+        };
+        let new = addition.new.take();
+        // After a failure the client goes first. `xprt_destroy()` may wait long for a connect, and
+        // after an unmount nothing keeps the module that `cl_program` points into.
+        let result = to_result(status).map(move |()| self);
+        if let Some(new) = new {
+            // SAFETY: `set_up` took this reference for us.
+            unsafe { bindings::xprt_put(new.as_ptr()) };
+        }
+        result
     }
 
     /// # Safety
@@ -112,7 +131,11 @@ impl<T: Transport> Client<T> {
         data: *mut c_void,
     ) -> c_int {
         // SAFETY: That is the contract.
-        let Addition { client, prepare } = unsafe { &*data.cast::<Addition<'_, T>>() };
+        let addition = unsafe { &*data.cast::<Addition<'_, T>>() };
+        let client = addition.client;
+        // SAFETY: The transport is valid.
+        let reference = NonNull::new(unsafe { bindings::xprt_get(new) });
+        addition.new.set(reference);
         from_result(|| {
             // SAFETY: The transport is valid, and its class is fixed.
             let class = unsafe { (*new).xprt_class };
@@ -121,7 +144,7 @@ impl<T: Transport> Client<T> {
             }
             // SAFETY: It is of our class, and the caller keeps it during this call.
             let new = unsafe { Xprt::<T>::from_raw(new) };
-            prepare(new);
+            (addition.prepare)(client.main(), new)?;
             client.ping(new)?;
             if client.main().is_swapping() {
                 new.enable_swap();

@@ -217,6 +217,10 @@ impl<P: Path> Recovery<P> {
         self.assigned.as_ref()
     }
 
+    pub(crate) fn is_connected(&self) -> bool {
+        self.connection.is_some()
+    }
+
     pub(crate) fn server(&self) -> SocketAddr {
         self.server
     }

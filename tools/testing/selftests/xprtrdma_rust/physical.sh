@@ -5,7 +5,10 @@
 # rsize and wsize.
 # labs: debug
 source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
 source "$LIB/log.sh"
+source "$LIB/paths.sh"
+source "$LIB/xprts.sh"
 
 COUNTER+=([mrs_allocated]=24 [local_invalidations]=25)
 
@@ -68,7 +71,27 @@ merges_runs() {
 	nfs_unmount
 }
 
+has_warned() {
+	(($(count_logged "rdma_memreg_strategy=6: physical addressing exposes all") >= $1))
+}
+
+# The second warning is of the next attempt, so the first has ended.
+earlier_mount() {
+	nfs_mount 3
+	use_physical
+	clear_log
+	new_default_entry "$SERVER"
+	echo 2 >"$ENTRY/transports"
+	wait_until 60 "two attempts to add a transport" with_call has_warned 2
+	has_transports 1 || fail "the mount has got a transport that exposes all memory"
+	set_tunable rdma_memreg_strategy 5
+	await_transports 2
+	verified_io
+	nfs_unmount
+}
+
 add_case "every transport warns" warns
 add_case "no MRs and no invalidations" registers_nothing
 add_case "one segment for each contiguous run" merges_runs
+add_case "an earlier mount is given no such transport" earlier_mount
 run_cases

@@ -9,15 +9,6 @@ source "$LIB/links.sh"
 source "$LIB/paths.sh"
 source "$LIB/xprts.sh"
 
-has_transports() {
-	get_by_transport sends
-	((${#COUNTS[@]} == $1))
-}
-
-await_transports() {
-	wait_until 60 "$1 transports" with_call has_transports "$1"
-}
-
 # Both links carry data.
 expect_both_used() {
 	local path

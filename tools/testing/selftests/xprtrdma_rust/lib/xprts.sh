@@ -34,6 +34,15 @@ get_by_transport() {
 	done <<<"$(</proc/self/mountstats)"
 }
 
+has_transports() {
+	get_by_transport sends
+	((${#COUNTS[@]} == $1))
+}
+
+await_transports() {
+	wait_until 60 "$1 transports" with_call has_transports "$1"
+}
+
 # spread_calls COUNT: makes COUNT small calls, which SUNRPC deals out to the transports in turn.
 spread_calls() {
 	dd if=/dev/zero of="$DIR/spread" bs=512 count="$1" oflag=direct conv=notrunc status=none
