@@ -123,14 +123,15 @@ fn reference(server: IpAddr, name: Option<&str>, is_nfs3: bool) -> Result<Refere
         }))
     };
     let with_nfs3 = |name| nfs::mount(server, name)?.map_or(Ok(None), |handle| ask(Some(handle)));
+    let with_nfs4 = |name| nfs::look_up(server, name)?.map_or(Ok(None), |handle| ask(Some(handle)));
     let asked = match name {
         Some(name) if is_nfs3 => with_nfs3(name),
-        Some(name) => match ask(Some(Export::Path(name.to_owned()))) {
+        Some(name) => match with_nfs4(name) {
             Ok(Some(found)) if found.answer.access.is_some() => Ok(Some(found)),
-            with_nfs4 => with_nfs3(name)
+            failed => with_nfs3(name)
                 .ok()
                 .flatten()
-                .map_or(with_nfs4, |found| Ok(Some(found))),
+                .map_or(failed, |found| Ok(Some(found))),
         },
         None => ask(None),
     };
