@@ -22,6 +22,7 @@ fio_result() {
 		--output-format=json "${@:2}" | jq ".jobs[0] | select(.error == 0) | $1"
 }
 
+# shellcheck disable=SC2034 # for the selftests' library
 SCRATCH=$(mktemp -d)
 # shellcheck disable=SC2034 # for pause
 exec {NEVER}<> <(:)
