@@ -137,6 +137,7 @@ session_slots() {
 	nfs_mount 4.1
 	server_file data 4M >/dev/null
 	start_fio --name=few --filename="$DIR/data" --direct=1 --rw=read --bs=512
+	await_more READ 12
 	await_status 30 1 "transport * session_slots=[1-9]* slot_shortages=0"
 	stop_fio
 	start_fio --name=many --filename="$DIR/data" --direct=1 \
