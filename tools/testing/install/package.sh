@@ -196,9 +196,10 @@ running_server() {
 	says "delete $DISABLED" "$SETUP" add
 }
 
+# A file that modinfo cannot read counts as no module, so this one is whole but for another kernel.
 unloadable_server() {
 	set_aside rpcrdma_server
-	echo damaged >"$FILE"
+	xz -dc <"$SCRATCH/rpcrdma_server" | sed 's/ SMP preempt / ONE preempt /' >"$FILE"
 	rdma_in_nfs_conf Yes
 	stays_c "modprobe: ERROR: could not insert 'rpcrdma_server'"
 }
