@@ -72,8 +72,9 @@ start_verified_load() {
 			jobs+=(--name="$size" --filename="$directory/$size" --bs="$size" --size=$((size * 128)))
 		done
 	done
+	# Without serialize_overlap, fio may rewrite a block while a late read of it is in flight.
 	start_fio --ioengine=libaio --direct=1 --iodepth=2 --rw=write --verify=crc32c \
-		--verify_backlog=4 --create_on_open=1 "${jobs[@]}"
+		--verify_backlog=4 --serialize_overlap=1 --create_on_open=1 "${jobs[@]}"
 }
 
 # Waits until the load has both written and read more on this mount.
