@@ -136,6 +136,11 @@ impl Attempt {
         }
     }
 
+    /// Whether it has made a request over TCP, which only the peer or a time-out can end.
+    pub(crate) fn is_irrevocable(&self) -> bool {
+        matches!(self, Self::Connecting(request) if request.is_slow_to_drop())
+    }
+
     /// Takes what steps it can. `connect` is called once the route is known.
     pub(crate) fn poll(
         self,

@@ -185,8 +185,8 @@ impl<'a> Connector<'a> {
         let place = self.pending.get_mut(index)?;
         let mut pending = place.take()?;
         let (xprt, retries) = (self.xprt, self.packet_retries);
-        let path = &self.paths.get(pending.id.path)?.path;
-        let polled = pending.attempt.poll(path, |route| {
+        let attempts = self.paths.get_mut(pending.id.path)?;
+        let polled = pending.attempt.poll(&attempts.path, |route| {
             let request = pending
                 .request
                 .insert(ConnectRequest::new(xprt, route.device())?);
@@ -195,6 +195,9 @@ impl<'a> Connector<'a> {
 
         let result = match polled {
             Ok(Poll::Pending(attempt)) => {
+                if attempt.is_irrevocable() {
+                    attempts.await_outcome();
+                }
                 **place = Some(Pending { attempt, ..pending });
                 return None;
             }

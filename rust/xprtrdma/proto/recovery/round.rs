@@ -4,7 +4,8 @@
 //!
 //! The best path gets a head start, and the others then join it in batches that double. A request
 //! is never withdrawn for taking long, because rdma_cm does not tell us when a busy server asks for
-//! more time (MRA). A second one is made beside it instead, in case the first has been forgotten.
+//! more time (MRA). Except on iWARP, a second one is made beside it instead, in case the first has
+//! been forgotten.
 
 use super::{
     backoff::{Backoff, Jitter},
@@ -16,7 +17,7 @@ use super::{
 const HEAD_START: Millis = 1_000;
 /// Also the head start of a path that is down.
 const BATCH_PAUSE: Millis = 250;
-/// The longest that a path goes without a new request.
+/// The longest that a path goes without a new request, except on iWARP.
 const REQUEST_PERIOD: Millis = 10_000;
 
 /// What a failure to connect shows. Of several, tasks are told the last in this order.
@@ -64,6 +65,14 @@ impl<P: Path> Attempts<P> {
             failure: None,
             backoff: Backoff::default(),
         }
+    }
+
+    /// Makes no further request until one fails, because TCP carries the one that is under way.
+    ///
+    /// iWARP gives up on a request after seconds, and the server still has to work through it. A
+    /// second one would only lengthen the queue, until none is answered in time.
+    pub(crate) fn await_outcome(&mut self) {
+        self.backoff.until = Millis::MAX;
     }
 }
 

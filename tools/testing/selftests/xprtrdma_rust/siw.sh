@@ -9,6 +9,8 @@ source "$LIB/log.sh"
 source "$LIB/refusals.sh"
 source "$LIB/removal.sh"
 
+SILENT_PORT=20052
+
 io() {
 	nfs_mount "$1"
 	expect "iWARP connections" "$(ss -Htn state established dport = 20049 | wc -l)" -eq 1
@@ -28,6 +30,26 @@ disconnects() {
 	done
 	stop_fio
 	nfs_unmount reconnected
+}
+
+# Prints how many connections wait for the server to accept them, or nothing if it does not listen.
+queued_requests() {
+	on_server "ss -Hltn sport = $SILENT_PORT" | awk '{ print $2 }'
+}
+
+is_listening() {
+	[[ $(queued_requests) ]]
+}
+
+# A request that siw has given up stays in the server's queue, so with more of them than the C client
+# makes, a slow server may never answer one in time.
+silent_listener() {
+	local listen="import socket, time; s = socket.create_server(('', $SILENT_PORT)); time.sleep(600)"
+	local -A error=([rust]="No route to host" [c]="Network is unreachable")
+	defer on_server "kill $(on_server "python3 -c \"$listen\" &>/dev/null & echo \$!")"
+	wait_until 120 "the listener" is_listening
+	mount_fails "$SERVER" "$SILENT_PORT" "${error[$CLIENT]}" "no answer to the connection request"
+	expect "connection requests" "$(queued_requests)" -eq 1
 }
 
 # bond_commands HOST MODE: prints what makes bond0 of both links, with a device on it.
@@ -79,6 +101,7 @@ VERSIONS="4.1" for_versions "injected disconnects under load" disconnects
 VERSIONS="4.0" for_versions "the device is removed and added under load" removal_under_load
 # iWARP reports a refusal in its own way.
 add_case "no listener is ECONNREFUSED" no_listener
+add_case "a server that does not answer gets one request at a time" silent_listener
 # Last, as it leaves the server without its IPv6 addresses.
 add_case "a bond fails over under load" bond_failover
 run_cases
