@@ -32,24 +32,26 @@ disconnects() {
 	nfs_unmount reconnected
 }
 
-# Prints how many connections wait for the server to accept them, or nothing if it does not listen.
-queued_requests() {
-	on_server "ss -Hltn sport = $SILENT_PORT" | awk '{ print $2 }'
-}
+# It prints a line for each connection. Closing it with one unaccepted would make lockdep object to how
+# siw takes sk_callback_lock.
+SILENT_LISTENER="import socket
+listener, accepted = socket.create_server(('', $SILENT_PORT)), []
+while True:
+    accepted.append(listener.accept())
+    print(flush=True)"
 
 is_listening() {
-	[[ $(queued_requests) ]]
+	[[ $(on_server "ss -Hltn sport = $SILENT_PORT") ]]
 }
 
-# A request that siw has given up stays in the server's queue, so with more of them than the C client
-# makes, a slow server may never answer one in time.
+# The server has to work through the requests that siw has given up, so with more of them than the C
+# client makes, a slow one may never answer in time.
 silent_listener() {
-	local listen="import socket, time; s = socket.create_server(('', $SILENT_PORT)); time.sleep(600)"
 	local -A error=([rust]="No route to host" [c]="Network is unreachable")
-	defer on_server "kill $(on_server "python3 -c \"$listen\" &>/dev/null & echo \$!")"
+	defer on_server "kill $(on_server "python3 -c ${SILENT_LISTENER@Q} &>/tmp/requests & echo \$!")"
 	wait_until 120 "the listener" is_listening
 	mount_fails "$SERVER" "$SILENT_PORT" "${error[$CLIENT]}" "no answer to the connection request"
-	expect "connection requests" "$(queued_requests)" -eq 1
+	expect "connection requests" "$(on_server "wc -l </tmp/requests")" -eq 1
 }
 
 # bond_commands HOST MODE: prints what makes bond0 of both links, with a device on it.
