@@ -124,6 +124,11 @@ struct workqueue_struct *rust_ext_alloc_reclaim_workqueue(const char *name)
 			       name);
 }
 
+bool rust_ext_delayed_work_pending(struct delayed_work *work)
+{
+	return delayed_work_pending(work);
+}
+
 bool rust_ext_queue_long_work(struct work_struct *work)
 {
 	return queue_work(system_dfl_long_wq, work);

@@ -18,6 +18,7 @@ pub mod icmp;
 pub mod loan;
 pub mod memalloc;
 pub mod net;
+mod pool;
 pub mod proc_net;
 pub mod random;
 pub mod ratelimit;

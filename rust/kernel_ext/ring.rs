@@ -23,6 +23,7 @@ impl<T> Ring<T> {
         })
     }
 
+    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
     }

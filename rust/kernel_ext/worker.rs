@@ -56,6 +56,14 @@ impl<J: Job> Worker<J> {
         &self.job
     }
 
+    /// Whether a run has been scheduled, and has yet to begin. This is no barrier.
+    #[inline]
+    #[doc(alias = "delayed_work_pending")]
+    pub fn is_pending(&self) -> bool {
+        // SAFETY: The work is initialised.
+        unsafe { bindings::delayed_work_pending(self.work.get()) }
+    }
+
     /// Has the job run after `delay`, unless it is scheduled already. This does not sleep.
     #[inline]
     pub fn schedule(&self, delay: Msecs) {

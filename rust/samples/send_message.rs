@@ -9,9 +9,9 @@ use kernel::{
 };
 use kernel_ext::{
     ib::{
-        self, CmEvent, CmEventHandler, ConnectConfig, ConnectError, Endpoint, Failure, FreeMrs,
-        Invalidation, MappedMrs, Poll, QueuePair, RecvBuffer, ResolvingId, RouteConfig, SendBuffer,
-        SendWork,
+        self, CmEvent, CmEventHandler, CompletionContext, ConnectConfig, ConnectError, Endpoint,
+        Failure, Invalidation, MrConfig, Poll, QueueConfig, QueuePair, RecvBuffer, ResolvingId,
+        RouteConfig,
     },
     net::Namespace,
 };
@@ -67,16 +67,28 @@ impl Events {
 struct Sender(Arc<Events>);
 
 impl ib::Handler for Sender {
+    type RequestData = ();
+    type SqState = ();
+    type RecvState = ();
     type SendContext = ();
     type FenceContext = ();
 
-    fn received(_: &QueuePair<Self>, _: RecvBuffer, _: Option<Invalidation<'_, Self>>) {}
+    fn request_data() -> Result {
+        Ok(())
+    }
 
-    fn sent(qp: &QueuePair<Self>, _: SendBuffer, (): ()) {
+    fn received(
+        _: &mut CompletionContext<'_, Self>,
+        _: RecvBuffer,
+        _: Option<Invalidation<'_, Self>>,
+    ) {
+    }
+
+    fn sent(qp: &QueuePair<Self>, (): &mut (), (): ()) {
         qp.0.changed();
     }
 
-    fn fenced(_: &QueuePair<Self>, _: FreeMrs, (): ()) {}
+    fn fenced(_: &mut CompletionContext<'_, Self>, (): ()) {}
 
     fn failed(qp: &QueuePair<Self>, _: Failure) {
         qp.0.changed();
@@ -96,19 +108,20 @@ fn send_message(
         .connect(config)?;
     let connected = cm_events.poll(connecting, ib::ConnectingId::poll)?;
 
-    let endpoint = Endpoint::new(connected, 1, 1, Ok(Sender(completions.clone())))?;
-    let qp = endpoint.queue_pair();
-    let mut buffer = SendBuffer::new(qp.pd(), message.len())?;
-    buffer.bytes_mut().copy_from_slice(message);
-    let work = SendWork {
-        slot: 0,
-        mrs: MappedMrs::default(),
-        buffer,
-        len: message.len(),
-        signalled: true,
-        context: (),
+    let queues = QueueConfig {
+        slots: 1,
+        sends: 1,
+        send_buffer_len: message.len(),
+        recv_buffer_len: 0,
+        receives: 0,
+        mrs: MrConfig::default(),
     };
-    qp.post_send(work).map_err(|_| EIO)?;
+    let endpoint = Endpoint::new(connected, &queues, (), Ok(Sender(completions.clone())))?;
+    let qp = endpoint.queue_pair();
+    let mut request = qp.idle_request(0).ok_or(EBUSY)?;
+    request.buffer_and_data().0.copy_from_slice(message);
+    let posted = qp.lock_sq().post_send(request, message.len(), true, ());
+    posted.map_err(|_| EIO)?;
     completions.wait();
     // Dropping the endpoint disconnects, and drains the queues.
     Ok(())

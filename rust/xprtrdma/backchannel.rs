@@ -8,13 +8,12 @@ use crate::{
     proto::{
         call::{encode_chunk_error, Header, Offer, CHUNK_ERROR_LEN},
         limits::BACKCHANNEL_CREDITS,
-        plan::{CallMode, ReplyMode, Thresholds},
+        plan::{CallMode, Thresholds},
         private_data::MIN_THRESHOLD,
         reply::layout::without_stray_bytes,
         wire::{Xid, FIXED_HEADER_LEN},
     },
-    send_builder::SendBuilder,
-    send_queue::Purpose,
+    send_builder::{Purpose, SendBuilder},
     xprt::RdmaTransport,
 };
 use kernel::{page::PAGE_SIZE, prelude::*};
@@ -41,7 +40,7 @@ pub(crate) fn receive_call(conn: &Connection, xid: Xid, call: Option<&[u8]>) {
         xprt.stats.bad_replies.add(1);
         return dropped(c"this mount has no backchannel");
     }
-    let Some(slot) = xprt.with_requests(|requests| requests.take_for_callback()) else {
+    let Some(slot) = xprt.slots().take_for_callback() else {
         return conn.health.fail(Cause::TooManyCallbacks);
     };
     let queued = match call {
@@ -72,17 +71,14 @@ pub(crate) fn send_reply(
         credits: BACKCHANNEL_CREDITS,
         mode: CallMode::Inline,
         reads: &[],
-        offer: Offer {
-            mode: ReplyMode::Inline,
-            segments: &[],
-        },
+        offer: Offer::NONE,
     };
     let len = match reply.is_refusal() {
         true => CHUNK_ERROR_LEN,
         false => header.len() + reply.size(),
     };
 
-    let mut builder = SendBuilder::new(xprt, conn, reply.slot())?;
+    let mut builder = SendBuilder::new(xprt, conn, reply.slot(), header.xid)?;
     let filled = builder.fill(len, |_, bytes| match reply.is_refusal() {
         true => encode_chunk_error(header.xid, header.credits, bytes),
         false => reply.copy_to(header.encode(bytes)?),

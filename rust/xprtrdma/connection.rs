@@ -3,17 +3,15 @@
 //! The state of one connection.
 
 use crate::{
-    cause::Cause,
     health::Health,
-    multipath::path::Path,
+    multipath::{path::Path, traffic::TrafficMeter},
     proto::{
-        credits::Credits,
-        limits::{Limits, BACKCHANNEL_CREDITS},
+        limits::Limits,
         plan::{MemregMode, Thresholds},
-        recovery::{path::Path as _, resend::FULL_PACKET, Delivered, Established},
+        recovery::{resend::FULL_PACKET, Delivered, Established},
+        sq_accounting::SqAccounting,
     },
-    send_queue::{PostedSend, SendQueue},
-    verbs::{MrPool, RecvPool},
+    send_queue::{PostedSend, SqRoom},
     xprt::RdmaTransport,
 };
 use kernel::{
@@ -22,15 +20,17 @@ use kernel::{
         atomic::{AtomicFlag, Relaxed},
         Arc,
     },
-    try_pin_init,
 };
 use kernel_ext::{
-    ib::{ProtectionDomain, QueuePair, RecvBuffer, SendBuffer},
+    ib::{CompletionContext, QueuePair},
     sunrpc::Xprt,
 };
 
 /// A queue pair, and through it the [`ConnectionState`].
 pub(crate) type Connection = QueuePair<ConnectionState>;
+
+/// A connection, as its completions see it.
+pub(crate) type Completion<'a> = CompletionContext<'a, ConnectionState>;
 
 /// What the settings, the device and the server have settled for a connection.
 #[derive(Clone, Copy)]
@@ -38,12 +38,9 @@ pub(crate) struct ConnParams {
     pub(crate) memreg: MemregMode,
     pub(crate) limits: Limits,
     pub(crate) thresholds: Thresholds,
-    /// As large as we have offered: a server that sent no private data has heard nothing else.
-    pub(crate) recv_buffer_len: usize,
     pub(crate) max_payload: usize,
 }
 
-#[pin_data]
 pub(crate) struct ConnectionState {
     pub(crate) params: ConnParams,
     pub(crate) path: Arc<Path>,
@@ -55,57 +52,19 @@ pub(crate) struct ConnectionState {
     had_full_packet: AtomicFlag,
     /// Whether the server has sent anything since the watchdog last looked.
     heard: AtomicFlag,
-    #[pin]
-    pub(crate) send_queue: SendQueue,
-    #[pin]
-    pub(crate) mrs: MrPool,
-    #[pin]
-    recv_pool: RecvPool,
-}
-
-/// Allocates what one call needs, so that writeback can go on when nothing more can be allocated.
-pub(crate) fn preallocate(conn: &Connection) -> Result {
-    for _ in 0..conn.params.limits.mrs_per_call.max(2) {
-        conn.mrs
-            .add_large(conn.pd(), &conn.xprt().stats.mrs_allocated)?;
-    }
-    let needed = conn.receives_for(Credits::ONE);
-    match conn.recv_pool.refill(conn, None, needed)? > needed {
-        true => Ok(()),
-        false => Err(ENOMEM),
-    }
-}
-
-/// Takes back `used`, and posts the Receives for `credits`. Returns the credits that they cover.
-pub(crate) fn post_recvs(conn: &Connection, used: Option<RecvBuffer>, credits: Credits) -> Credits {
-    if conn.health.has_ended() {
-        return Credits::ONE;
-    }
-    let needed = conn.receives_for(credits);
-    match conn.recv_pool.refill(conn, used, needed) {
-        Ok(posted) => {
-            let missing = needed.saturating_sub(posted);
-            Credits::granted(credits.get().saturating_sub(missing), credits.get())
-        }
-        Err(error) => {
-            conn.health.fail(Cause::Post(error));
-            Credits::ONE
-        }
-    }
+    sq_room: SqRoom,
+    /// Nobody asks what the routing table's path has carried.
+    meter: Option<TrafficMeter>,
 }
 
 impl ConnectionState {
-    /// Makes the state for a transport that has `requests` requests.
-    pub(crate) fn new<'a>(
-        pd: &'a Arc<ProtectionDomain>,
+    pub(crate) fn new(
         params: ConnParams,
-        requests: usize,
-        path: &'a Arc<Path>,
+        path: &Arc<Path>,
         established: Established,
-        health: &'a Arc<Health<RdmaTransport>>,
-    ) -> impl PinInit<Self, Error> + 'a {
-        let (limits, memreg, buffer_len) = (params.limits, params.memreg, params.recv_buffer_len);
-        try_pin_init!(Self {
+        health: &Arc<Health<RdmaTransport>>,
+    ) -> Result<Self> {
+        Ok(Self {
             params,
             path: path.clone(),
             established,
@@ -113,22 +72,45 @@ impl ConnectionState {
             answered: AtomicFlag::new(false),
             had_full_packet: AtomicFlag::new(false),
             heard: AtomicFlag::new(false),
-            send_queue <- SendQueue::new(pd, limits, requests),
-            mrs <- MrPool::new(memreg),
-            recv_pool <- RecvPool::new(limits, buffer_len),
+            sq_room: SqRoom::new(),
+            meter: Path::meter(path)?,
         })
     }
 
+    #[inline]
     pub(crate) fn xprt(&self) -> &Xprt<RdmaTransport> {
         self.health.xprt()
     }
 
-    /// The device is done with a Send, which lets go of its request.
-    pub(crate) fn retire_send(&self, buffer: SendBuffer, send: PostedSend) {
-        let slot = self.send_queue.retire(self.xprt(), buffer, send);
-        RdmaTransport::release_request(self.xprt(), |requests| requests.send_done(slot));
+    #[inline]
+    pub(crate) fn sq_room(&self) -> &SqRoom {
+        &self.sq_room
     }
 
+    /// Lets a task go on that has waited for room in the Send Queue, if that is there now.
+    #[inline]
+    pub(crate) fn end_stall(&self, accounting: &mut SqAccounting) {
+        if accounting.end_stall() {
+            self.xprt().write_space();
+        }
+    }
+
+    /// The device is done with a Send, which lets go of its slot.
+    #[inline]
+    pub(crate) fn retire_send(&self, accounting: &mut SqAccounting, send: PostedSend) {
+        accounting.retired(send.wrs);
+        self.end_stall(accounting);
+        self.xprt().slots().end_hold(self.xprt(), send.hold);
+    }
+
+    /// With physical addressing an MR is only a scatterlist, and the device knows nothing of it.
+    pub(crate) fn count_mrs(&self, count: usize) {
+        if self.params.memreg != MemregMode::Physical {
+            self.xprt().stats.mrs_allocated.add(count);
+        }
+    }
+
+    #[inline]
     pub(crate) fn set_heard(&self) {
         self.heard.store(true, Relaxed);
     }
@@ -142,14 +124,21 @@ impl ConnectionState {
         self.answered.store(true, Relaxed);
     }
 
-    /// Adds `calls` and the `bytes` of RPC messages to the traffic of the connection's path.
+    /// Adds an RPC call of so many `bytes` to the traffic of the connection's path.
     #[inline]
-    pub(crate) fn count_traffic(&self, calls: usize, bytes: usize) {
-        if !self.path.is_routed() {
-            self.path.calls.add(calls);
-            self.path.bytes.add(bytes);
+    pub(crate) fn count_call(&self, bytes: usize) {
+        if let Some(meter) = &self.meter {
+            meter.add(1, bytes);
         }
-        if calls == 0 && bytes >= FULL_PACKET {
+    }
+
+    /// The same for a reply.
+    #[inline]
+    pub(crate) fn count_reply(&self, bytes: usize) {
+        if let Some(meter) = &self.meter {
+            meter.add(0, bytes);
+        }
+        if bytes >= FULL_PACKET {
             self.had_full_packet.store(true, Relaxed);
         }
     }
@@ -158,13 +147,6 @@ impl ConnectionState {
         Delivered {
             any_reply: self.answered.load(Relaxed),
             full_packet: self.had_full_packet.load(Relaxed),
-        }
-    }
-
-    fn receives_for(&self, credits: Credits) -> u32 {
-        match self.xprt().serves_callbacks() {
-            true => credits.get() + BACKCHANNEL_CREDITS,
-            false => credits.get(),
         }
     }
 }

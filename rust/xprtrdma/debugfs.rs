@@ -67,14 +67,14 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "server: {server}")?;
     }
     for path in entry.paths() {
-        let seen = path.snapshot();
+        let (seen, traffic) = (path.snapshot(), path.traffic());
         f.write_fmt(fmt!(
             "path: {} state={} transports={} calls={} bytes={} failovers={}",
             &*path.name,
             seen.state_name(),
             seen.transports,
-            path.calls.get(),
-            path.bytes.get(),
+            traffic.calls,
+            traffic.bytes,
             seen.failovers,
         ))?;
         match seen.cause() {
@@ -94,7 +94,7 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
     }
     writeln!(f, "credits: {}", transport.credits().get())?;
 
-    let (requests, free) = transport.with_requests(|requests| requests.counts());
+    let (requests, free) = transport.slots().counts();
     writeln!(f, "requests: {requests}")?;
     writeln!(f, "requests_free: {free}")?;
 
@@ -150,7 +150,10 @@ fn show_connection(conn: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     writeln!(f, "max_credits: {}", params.limits.max_calls)?;
     writeln!(f, "receives_posted: {}", conn.receives_posted())?;
 
-    let (mrs, free) = conn.mrs.counts();
+    let (mrs, free) = match params.memreg {
+        MemregMode::Frwr { .. } => conn.mr_counts(),
+        MemregMode::Physical => (0, 0),
+    };
     writeln!(f, "mrs: {mrs}")?;
     writeln!(f, "mrs_free: {free}")
 }

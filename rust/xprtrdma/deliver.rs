@@ -4,7 +4,7 @@
 
 use crate::{
     cause::Cause,
-    connection::{post_recvs, Connection},
+    connection::{Completion, Connection},
     proto::{
         reply::{
             check_rpc_prefix,
@@ -13,6 +13,7 @@ use crate::{
         },
         wire::Xid,
     },
+    receives::recycle,
     trace,
     xprt::RdmaTransport,
 };
@@ -37,12 +38,13 @@ pub(crate) struct Reply {
 }
 
 /// Hands a reply to its task, now that the server can no longer reach the call's memory.
-pub(crate) fn complete(conn: &Connection, reply: Reply) {
+pub(crate) fn complete(completion: &mut Completion<'_>, reply: Reply) {
+    let conn = completion.qp();
     match reply.rqst.into_completable() {
         Some(rqst) => deliver(conn, rqst, &reply.checked_reply, reply.buffer.message()),
         None => conn.health.fail(Cause::CannotFence),
     }
-    post_recvs(conn, Some(reply.buffer), conn.xprt().credits());
+    recycle(completion, reply.buffer);
 }
 
 fn deliver(
@@ -91,7 +93,7 @@ fn deliver(
             };
             let total = len.saturating_add(placed);
             trace::reply(xprt.id, xid.0, grant, total as u32);
-            conn.count_traffic(0, total);
+            conn.count_reply(total);
             xprt.sampler
                 .reply(&conn.path, &rqst, inline.unwrap_or_default());
 
@@ -112,7 +114,7 @@ fn deliver(
                 return reject(rqst, fault);
             }
             trace::reply(xprt.id, xid.0, grant, len as u32);
-            conn.count_traffic(0, len);
+            conn.count_reply(len);
             xprt.sampler.reply(&conn.path, &rqst, rqst.head());
             xprt.stats.placed_bytes.add(len);
             rqst.complete_in_place(len);

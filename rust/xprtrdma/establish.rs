@@ -4,24 +4,31 @@
 
 use crate::{
     cause::Cause,
-    connection::{preallocate, ConnParams, ConnectionState},
+    connection::{ConnParams, ConnectionState},
     health::Health,
     multipath::path::Path,
     proto::{
+        credits::{receives_needed, receives_to_post, Credits},
         limits::{DeviceLimits, Limits},
         plan::{max_payload, MemregMode, Thresholds, MAX_PAYLOAD},
-        private_data,
+        private_data::{self, MIN_THRESHOLD},
         recovery::Established,
+        sq_accounting::SqAccounting,
     },
     settings, trace,
-    verbs::CHUNK_PAGES,
     xprt::RdmaTransport,
 };
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kernel_ext::{
-    ib::{ConnectConfig, ConnectedId, ConnectingId, Device, Endpoint, ResolvedId},
+    ib::{
+        ConnectConfig, ConnectedId, ConnectingId, Device, Endpoint, MrConfig, QueueConfig,
+        ResolvedId,
+    },
     sunrpc::SendLocked,
 };
+
+/// The largest payload off page alignment, with a head and a tail.
+const CHUNK_PAGES: u32 = (MAX_PAYLOAD / PAGE_SIZE + 4) as u32;
 
 /// What a connection is asked for with.
 #[derive(Clone, Copy)]
@@ -116,17 +123,37 @@ pub(crate) fn open(
         memreg,
         limits,
         thresholds,
-        recv_buffer_len: offered.recv,
         max_payload: max_payload(memreg, thresholds, PAGE_SIZE),
     };
     let (send, recv) = (thresholds.send as u32, thresholds.recv as u32);
     trace::thresholds(xprt.id, send, recv, params.max_payload as u32);
 
-    let requests = xprt.with_requests(|requests| requests.count());
-    let pd = connected.pd().clone();
-    let connection = ConnectionState::new(&pd, params, requests, path, established, health);
-    let endpoint = Endpoint::new(connected, limits.send_ring() as usize, requests, connection)?;
-
-    preallocate(endpoint.queue_pair()).map_err(|error| health.end(error.into()))?;
+    let config = queue_config(xprt, &params, offered);
+    let state = ConnectionState::new(params, path, established, health)?;
+    let endpoint = Endpoint::new(connected, &config, SqAccounting::new(limits), Ok(state))?;
+    endpoint.queue_pair().count_mrs(config.mrs.reserved);
     Ok(endpoint)
+}
+
+/// A connection starts with what any one call needs, so that writeback can go on when nothing more
+/// can be allocated.
+fn queue_config(xprt: &RdmaTransport, params: &ConnParams, offered: Thresholds) -> QueueConfig {
+    let limits = params.limits;
+    let receives = receives_needed(Credits::ONE, xprt.serves_callbacks());
+    QueueConfig {
+        slots: xprt.slots().count(),
+        sends: limits.send_ring() as usize,
+        send_buffer_len: MIN_THRESHOLD,
+        // A server that has sent no private data has heard of no other size.
+        recv_buffer_len: offered.recv,
+        receives: receives_to_post(0, receives, limits.receive_batch()) as usize,
+        mrs: MrConfig {
+            pages: match params.memreg {
+                MemregMode::Frwr { mr_pages, .. } => mr_pages,
+                MemregMode::Physical => CHUNK_PAGES as usize,
+            },
+            per_send: limits.mrs_per_call as usize,
+            reserved: limits.mrs_per_call.max(2) as usize,
+        },
+    }
 }

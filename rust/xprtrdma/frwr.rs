@@ -4,58 +4,47 @@
 
 use crate::{
     cause::Cause,
-    connection::{Connection, ConnectionState},
+    connection::{Completion, Connection, ConnectionState},
     deliver::{self, Reply},
     proto::{
         plan::MemregMode,
         sq_accounting::InvWrs,
         wire::{Rkey, Segment, Xid},
     },
-    send_builder::SendBuilder,
     trace,
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    ib::{FreeMrs, Invalidation, PostError},
+    ib::{Fencing, IdleRequest, Invalidation, LentRequest},
     loan::Span,
-    memalloc,
 };
 
 /// The most segments that a chunk of `parts` can have.
+#[inline]
 pub(crate) fn segments(memreg: MemregMode, parts: &[Span<'_>]) -> usize {
-    parts.iter().map(|part| memreg.segments(part.pages())).sum()
+    let parts = parts.iter().filter(|part| !part.is_empty());
+    parts.map(|part| memreg.segments(part.pages())).sum()
 }
 
-/// Maps `parts` as one chunk, and appends its segments to the builder's.
+/// Maps `parts` as one chunk, and appends its segments to the request's.
 pub(crate) fn map_chunk(
     conn: &Connection,
-    builder: &mut SendBuilder<'_>,
-    xid: Xid,
+    request: &mut IdleRequest<'_, ConnectionState>,
     kind: &CStr,
     parts: &mut [Span<'_>],
 ) -> Result {
-    let mut complete = true;
-    while parts.iter().any(|part| !part.is_empty()) {
-        // For each MR, as arm64 bounces small mappings on a device that does not say so.
-        let most = segments(conn.params.memreg, parts);
-        if builder.segments.capacity() - builder.segments.len() < most {
-            memalloc::without_fs(|| builder.segments.reserve(most, GFP_KERNEL | __GFP_NOWARN))?;
-        }
-        let pages = parts.iter().map(Span::pages).sum();
-        let mut mr = conn
-            .mrs
-            .take(conn.pd(), pages, &conn.xprt().stats.mrs_allocated)?;
-        let mapped = builder.mrs.map(&mut mr, parts, xid.0, |segment| {
+    let (xid, mut complete) = (request.data().xid(), true);
+    // For each MR, as arm64 bounces small mappings on a device that does not say so.
+    while let most @ 1.. = segments(conn.params.memreg, parts) {
+        request.data_mut().reserve(most)?;
+        request.map(parts, xid.0, |chunks, segment| {
             trace::chunk(conn.xprt().id, xid.0, kind, segment.key, segment.len);
-            let segment = Segment {
+            complete &= chunks.push(Segment {
                 handle: Rkey(segment.key),
                 length: segment.len,
                 offset: segment.address,
-            };
-            complete &= builder.segments.push_within_capacity(segment).is_ok();
-        });
-        conn.mrs.put(mr);
-        mapped?;
+            });
+        })?;
     }
     complete.then_some(()).ok_or(EMSGSIZE)
 }
@@ -67,12 +56,31 @@ pub(crate) struct Fence {
     reply: Option<Reply>,
 }
 
-/// Takes the memory of the call in `slot` from the server, and then completes it with `reply`.
-pub(crate) fn unmap_async(conn: &Connection, slot: usize, wrs: InvWrs, reply: Option<Reply>) {
-    match conn.invalidate(slot, Fence { wrs, reply }) {
+/// Takes the memory of `request` from the server, and then completes its call with `reply`.
+#[inline]
+pub(crate) fn unmap_async(
+    completion: &mut Completion<'_>,
+    mut request: LentRequest<'_, ConnectionState>,
+    reply: Reply,
+) {
+    let conn = completion.qp();
+    let wrs = request.data_mut().take_invalidations();
+    match request.unmap() {
+        Ok(()) => {
+            end_fence(conn, wrs);
+            deliver::complete(completion, reply);
+        }
+        Err(request) => {
+            let reply = Some(reply);
+            count_invalidations(conn, request.invalidate(Fence { wrs, reply }));
+        }
+    }
+}
+
+fn count_invalidations(conn: &Connection, posted: Result<u32>) {
+    match posted {
         Ok(keys) => conn.xprt().stats.local_invalidations.add(keys as usize),
-        Err(PostError::Failed(error)) => fail_connection(conn, Cause::Post(error)),
-        Err(PostError::Refused(_)) => conn.health.fail(Cause::CannotFence),
+        Err(error) => fail_connection(conn, Cause::Post(error)),
     }
 }
 
@@ -82,24 +90,36 @@ pub(crate) fn unmap_async(conn: &Connection, slot: usize, wrs: InvWrs, reply: Op
 /// waits for that pin before it lets go of the send lock, which the teardown needs.
 pub(crate) fn fail_connection(conn: &Connection, cause: Cause) {
     conn.health.fail(cause);
-    while conn.take_from_fence(|fence| fence.reply.take()).is_some() {}
+    drop_replies(conn, |_| true);
 }
 
 /// Drops the replies whose tasks have been killed, and wait for the pin. `buf_free` then waits for
 /// the fence instead, and that wait has a limit.
 pub(crate) fn release_blocked_tasks(conn: &Connection) {
-    let take = |fence: &mut Fence| fence.reply.take_if(|reply| reply.rqst.blocks_task());
-    while conn.take_from_fence(take).is_some() {}
+    drop_replies(conn, |reply| reply.rqst.blocks_task());
 }
 
-pub(crate) fn fenced(conn: &Connection, mrs: FreeMrs, fence: Fence) {
-    if mrs.count() != 0 {
-        trace::completion(conn.xprt().id, c"fence", c"done");
-        conn.mrs.put(mrs);
-        conn.send_queue.fenced(conn.xprt(), fence.wrs);
+fn drop_replies(conn: &Connection, is_unwanted: fn(&mut Reply) -> bool) {
+    // Each is dropped without the lock.
+    let take = || (conn.lock_sq()).take_from_fence(|fence| fence.reply.take_if(is_unwanted));
+    core::iter::from_fn(take).for_each(drop);
+}
+
+/// Gives back the Send Queue entries that were kept for a call's invalidations.
+#[inline]
+fn end_fence(conn: &Connection, wrs: InvWrs) {
+    trace::completion(conn.xprt().id, c"fence", c"done");
+    if conn.sq_room().give_back(wrs) {
+        let mut sq = conn.lock_sq();
+        conn.sq_room().collect(&mut sq);
+        conn.end_stall(&mut sq);
     }
+}
+
+pub(crate) fn fenced(completion: &mut Completion<'_>, fence: Fence) {
+    end_fence(completion.qp(), fence.wrs);
     if let Some(reply) = fence.reply {
-        deliver::complete(conn, reply);
+        deliver::complete(completion, reply);
     }
 }
 
@@ -107,9 +127,17 @@ pub(crate) fn fenced(conn: &Connection, mrs: FreeMrs, fence: Fence) {
 pub(crate) fn unmap_abandoned(conn: &Connection, slot: usize) {
     if conn.params.memreg == MemregMode::Physical {
         // There is no key of the call's own to invalidate.
-        conn.health.fail(Cause::CannotFence);
-    } else if let Some((wrs, ())) = conn.send_queue.take_pending(slot, |_| ()) {
-        unmap_async(conn, slot, wrs, None);
+        return conn.health.fail(Cause::CannotFence);
+    }
+    let fencing = conn.invalidate(slot, |chunks| Fence {
+        wrs: chunks.take_invalidations(),
+        reply: None,
+    });
+    match fencing {
+        Ok(Fencing::Needless) => {}
+        Ok(Fencing::Done(fence)) => end_fence(conn, fence.wrs),
+        Ok(Fencing::Posted(keys)) => count_invalidations(conn, Ok(keys)),
+        Err(error) => count_invalidations(conn, Err(error)),
     }
 }
 
@@ -118,21 +146,12 @@ pub(crate) fn unmap_abandoned(conn: &Connection, slot: usize) {
 /// A server cannot know that a task was killed, and invalidates that call's key as usual. The call
 /// may be about to be abandoned, or its key may be gone already.
 pub(crate) fn accept_late_invalidation(
-    conn: &Connection,
+    completion: &Completion<'_>,
     xid: Xid,
-    invalidation: Invalidation<'_, ConnectionState>,
+    invalidation: &Invalidation<'_, ConnectionState>,
 ) -> bool {
-    let Some(slot) = conn.slot_of(&invalidation) else {
-        return true;
-    };
-    if conn
-        .send_queue
-        .awaited(slot)
-        .is_some_and(|owner| owner != xid)
-    {
-        return false;
-    }
-    // It finds nothing if the call has been fenced meanwhile.
-    conn.accept_invalidation(slot, invalidation);
-    true
+    let accepted = completion.with_invalidated(invalidation, |request| {
+        request.data_mut().xid() == xid && request.accept_invalidation(invalidation)
+    });
+    accepted.unwrap_or(true)
 }

@@ -31,21 +31,24 @@ mod nfs_ulb;
 mod path_check;
 mod path_test;
 mod proto;
+mod receives;
 mod recovery;
 mod report;
+mod request;
 mod roster;
 mod rpc_rdma;
 mod sampler;
 mod send_builder;
 mod send_queue;
 mod settings;
+mod shrink;
+mod slots;
 mod stats;
 mod status;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
 mod tests;
 mod trace;
 mod transport;
-mod verbs;
 mod watchdog;
 mod xprt;
 

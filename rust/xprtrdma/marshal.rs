@@ -7,13 +7,12 @@ use crate::{
     connection::Connection,
     frwr, nfs_ulb,
     proto::{
-        call::{header_len, Header, Offer},
+        call::{header_len, Header},
         plan::{self, CallMode, ReplyMode, XdrLengths},
         wire::{xdr_pad, Xid},
     },
     recovery::Decision,
-    send_builder::SendBuilder,
-    send_queue::Purpose,
+    send_builder::{Purpose, SendBuilder},
     trace,
     xprt::RdmaTransport,
 };
@@ -48,11 +47,12 @@ pub(crate) fn send_call(
     };
 
     xprt.sampler.call(&call);
-    let mut builder = SendBuilder::new(xprt, conn, call.slot())?;
+    let mut builder = SendBuilder::new(xprt, conn, call.slot(), Xid(call.xid()))?;
     match marshal(conn, &mut builder, &mut call, terms.in_chunk) {
-        Ok((len, purpose)) => {
+        Ok(len) => {
             let expects_reply = call.expects_reply();
-            builder.post(len, purpose, || call.commit(terms.shortest_wait as Msecs))?;
+            let commit = || call.commit(terms.shortest_wait as Msecs);
+            builder.post(len, Purpose::Call, commit)?;
             if !expects_reply {
                 conn.health.fail(Cause::NoReplyExpected);
             }
@@ -119,9 +119,10 @@ fn offer_reply_chunks(
             &mut [rcv_buf.head, rcv_buf.pages, rcv_buf.tail, overflow],
         ),
     };
-    frwr::map_chunk(conn, builder, Xid(call.xid()), kind, parts)?;
+    frwr::map_chunk(conn, builder.request(), kind, parts)?;
+    builder.request().data_mut().end_offer(mode);
 
-    if header_len(0, mode, builder.segments.len()) > conn.params.thresholds.recv {
+    if header_len(0, mode, builder.chunks().offer().segments.len()) > conn.params.thresholds.recv {
         return Err(EMSGSIZE);
     }
     Ok(mode)
@@ -134,10 +135,10 @@ fn marshal(
     builder: &mut SendBuilder<'_>,
     call: &mut SendingRqst<'_, RdmaTransport>,
     in_chunk: bool,
-) -> Result<(usize, Purpose)> {
+) -> Result<usize> {
     let xid = Xid(call.xid());
     let reply = offer_reply_chunks(conn, builder, call)?;
-    let offered = builder.segments.len();
+    let offered = builder.chunks().offer().segments.len();
 
     let message = call.snd_buf()?;
     let lengths = XdrLengths {
@@ -155,7 +156,7 @@ fn marshal(
     let whole_len = header_len(0, reply, offered) + message_len;
     if mode == CallMode::Inline && builder.reserve(whole_len).is_err() {
         // Without memory for a larger buffer, a chunk still gets the call out.
-        mode = plan::call_mode(&lengths, reply, offered, builder.capacity());
+        mode = plan::call_mode(&lengths, reply, offered, builder.request().capacity());
     }
 
     let (inline, read): (&[_], &mut [_]) = match mode {
@@ -168,22 +169,18 @@ fn marshal(
         CallMode::Long => (&[], &mut message.parts()),
     };
     if !read.is_empty() {
-        frwr::map_chunk(conn, builder, xid, c"read", read)?;
+        frwr::map_chunk(conn, builder.request(), c"read", read)?;
     }
 
-    let reads = builder.segments.len() - offered;
+    let reads = builder.chunks().reads().len();
     let len = header_len(reads, reply, offered) + total_len(inline);
-    builder.fill(len, |segments, bytes| {
-        let (offer, reads) = segments.split_at_checked(offered)?;
+    builder.fill(len, |chunks, bytes| {
         let header = Header {
             xid,
             credits: conn.params.limits.max_calls,
             mode,
-            reads,
-            offer: Offer {
-                mode: reply,
-                segments: offer,
-            },
+            reads: chunks.reads(),
+            offer: chunks.offer(),
         };
         let body = header.encode(bytes)?;
         inline
@@ -210,14 +207,8 @@ fn marshal(
     };
     offered_segments.add(offered);
     stats.read_segments.add(reads);
-    let offer = builder.segments.iter().take(offered);
-    stats
-        .offered_bytes
-        .add(offer.map(|segment| segment.length as usize).sum());
+    stats.offered_bytes.add(builder.chunks().offer().bytes());
     trace::marshal(conn.xprt().id, xid.0, len as u32, call_name, reply_name);
-
-    conn.count_traffic(1, message_len);
-
-    let mode = reply;
-    Ok((len, Purpose::Call { xid, mode, offered }))
+    conn.count_call(message_len);
+    Ok(len)
 }

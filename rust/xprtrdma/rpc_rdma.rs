@@ -5,163 +5,217 @@
 use crate::{
     backchannel,
     cause::Cause,
-    connection::{post_recvs, Connection, ConnectionState},
+    connection::{Completion, Connection, ConnectionState},
     deliver::{complete, CheckedReply, Reply},
     frwr::{self, Fence},
     proto::{
+        call::Offer,
         credits::new_credits,
-        reply::{self, Checked, Unchecked},
-        sq_accounting::InvWrs,
+        reply::{self, Checked, Fault, Message},
+        sq_accounting::SqAccounting,
+        wire::Xid,
     },
+    receives::{post_recvs, recycle, Receives},
+    request::Chunks,
     send_queue::PostedSend,
     trace,
     xprt::{cwnd, RdmaTransport},
 };
 use kernel::prelude::*;
 use kernel_ext::{
-    ib::{self, Failure, FreeMrs, Invalidation, RecvBuffer, SendBuffer},
+    ib::{self, Failure, RecvBuffer},
     sunrpc::PinnedRqst,
 };
 
+type Invalidation<'a> = ib::Invalidation<'a, ConnectionState>;
+
 impl ib::Handler for ConnectionState {
+    type RequestData = Chunks;
+    type SqState = SqAccounting;
+    type RecvState = Receives;
     type SendContext = PostedSend;
     type FenceContext = Fence;
 
+    fn request_data() -> Result<Chunks> {
+        Chunks::new()
+    }
+
+    #[inline]
     fn received(
-        conn: &Connection,
+        completion: &mut Completion<'_>,
         buffer: RecvBuffer,
-        invalidation: Option<Invalidation<'_, Self>>,
+        invalidation: Option<Invalidation<'_>>,
     ) {
+        let conn = completion.qp();
         trace::completion(conn.xprt().id, c"receive", c"done");
         conn.set_heard();
-        reply_handler(conn, buffer, invalidation);
+        if !conn.health.has_ended() {
+            reply_handler(completion, buffer, invalidation);
+        }
     }
 
-    fn sent(conn: &Connection, buffer: SendBuffer, send: PostedSend) {
+    #[inline]
+    fn sent(conn: &Connection, accounting: &mut SqAccounting, send: PostedSend) {
         trace::completion(conn.xprt().id, c"send", c"done");
-        conn.retire_send(buffer, send);
+        conn.retire_send(accounting, send);
     }
 
-    fn fenced(conn: &Connection, mrs: FreeMrs, fence: Fence) {
-        frwr::fenced(conn, mrs, fence);
+    fn fenced(completion: &mut Completion<'_>, fence: Fence) {
+        frwr::fenced(completion, fence);
     }
 
     fn failed(conn: &Connection, failure: Failure) {
         trace::completion(conn.xprt().id, c"failed", failure.status.text());
         frwr::fail_connection(conn, Cause::Work(failure));
     }
+
+    fn mr_allocated(&self) {
+        self.count_mrs(1);
+    }
 }
 
 /// Handles a Send from the server.
+#[inline]
+#[doc(alias = "rpcrdma_reply_handler")]
 fn reply_handler(
-    conn: &Connection,
+    completion: &mut Completion<'_>,
     buffer: RecvBuffer,
-    invalidation: Option<Invalidation<'_, ConnectionState>>,
+    invalidation: Option<Invalidation<'_>>,
 ) {
-    if conn.health.has_ended() {
-        return;
-    }
-    let xprt = conn.xprt();
+    let conn = completion.qp();
+    let reply = match reply::parse(buffer.message()) {
+        Ok(Message::Reply(reply)) => reply,
+        other => {
+            receive_other(completion, other);
+            return end_unmatched(completion, None, buffer, invalidation);
+        }
+    };
+    let xid = reply.xid;
+    let Some(rqst) = conn.xprt().lookup_rqst(xid.0) else {
+        report_stray(conn, xid);
+        return end_unmatched(completion, Some(xid), buffer, invalidation);
+    };
 
-    let mut reply_xid = None;
-    let matched = match reply::parse(buffer.message()) {
-        Ok(reply::Message::Reply(reply)) => {
-            reply_xid = Some(reply.xid);
-            match_call(conn, reply)
+    // A call that has lent nothing has offered nothing, and its request has no part in the reply.
+    let mut request = None;
+    if rqst.has_loans() {
+        request = completion.lent_request(rqst.slot());
+        if request.is_none() {
+            // Its task is taking the memory back, or its Send is still being posted.
+            drop(rqst);
+            return end_unmatched(completion, Some(xid), buffer, invalidation);
         }
-        Ok(reply::Message::Callback { xid, call }) => {
-            post_recvs(conn, None, xprt.credits());
-            backchannel::receive_call(conn, xid, Some(call));
-            None
-        }
-        Ok(reply::Message::ChunkedCallback(xid)) => {
-            post_recvs(conn, None, xprt.credits());
-            backchannel::receive_call(conn, xid, None);
-            None
-        }
-        Err(fault) => {
-            xprt.stats.bad_replies.add(1);
-            xprt.reporter
-                .bad_message(None, fmt!("dropped a message"), fault.text());
-            None
-        }
+    }
+    let offer = (request.as_mut()).map_or(Offer::NONE, |request| request.data_mut().offer());
+    let checked_reply = CheckedReply {
+        xid,
+        offered_bytes: offer.bytes(),
+        outcome: reply.check(offer),
     };
 
     if let Some(invalidation) = invalidation {
-        let is_proper = match (&matched, reply_xid) {
-            (Some((rqst, ..)), _) => conn.accept_invalidation(rqst.slot(), invalidation),
-            (None, Some(xid)) => frwr::accept_late_invalidation(conn, xid, invalidation),
-            (None, None) => false,
-        };
-        if !is_proper {
-            // Some other call's key may be gone, and there is no telling what else is amiss.
-            xprt.stats.bad_replies.add(1);
-            return conn.health.fail(Cause::ForeignInvalidation);
+        let request = request.as_mut();
+        if !request.is_some_and(|request| request.accept_invalidation(&invalidation)) {
+            return refuse_invalidation(conn);
         }
-        xprt.stats.remote_invalidations.add(1);
+        conn.xprt().stats.remote_invalidations.add(1);
     }
-    let Some((rqst, wrs, checked_reply)) = matched else {
-        post_recvs(conn, Some(buffer), xprt.credits());
-        return;
-    };
+    apply_grant(completion, &rqst, &checked_reply);
 
-    // Only a reply that passed its checks changes the credits, and Receives come first.
-    let (current, max) = (xprt.credits(), conn.params.limits.max_calls);
-    let credits = new_credits(current, max, &checked_reply.outcome, |c| {
-        post_recvs(conn, None, c)
-    });
-    // Not for every reply, which would use up the rate limit and hide other messages.
-    if matches!(checked_reply.outcome, Ok(Checked { grant: 0, .. }))
-        && (credits.is_some() || !conn.delivered().any_reply)
-    {
-        xprt.reporter.bad_message(
-            Some(checked_reply.xid),
-            fmt!("sending one call at a time"),
-            c"the server grants 0 credits, which RFC 8166 forbids",
-        );
-    }
-    conn.set_answered();
-
-    if let Some(credits) = credits {
-        xprt.set_credits(credits);
-        rqst.set_cwnd(cwnd(credits));
-    }
     let reply = Reply {
         rqst,
         checked_reply,
         buffer,
     };
-    finish(conn, wrs, reply);
-}
-
-/// Completes a call, after fencing whatever it has lent.
-fn finish(conn: &Connection, wrs: InvWrs, reply: Reply) {
-    match reply.rqst.has_loans() {
-        true => frwr::unmap_async(conn, reply.rqst.slot(), wrs, Some(reply)),
-        false => complete(conn, reply),
+    match request {
+        Some(request) => frwr::unmap_async(completion, request, reply),
+        None => complete(completion, reply),
     }
 }
 
-type Match = (PinnedRqst<RdmaTransport>, InvWrs, CheckedReply);
+/// Only a reply that has passed its checks changes the credits, and Receives come first.
+#[inline]
+fn apply_grant(
+    completion: &mut Completion<'_>,
+    rqst: &PinnedRqst<RdmaTransport>,
+    reply: &CheckedReply,
+) {
+    let (conn, xprt) = (completion.qp(), completion.qp().xprt());
+    let (current, max) = (xprt.credits(), conn.params.limits.max_calls);
+    let credits = new_credits(current, max, &reply.outcome, |c| post_recvs(completion, c));
 
-/// Finds the call that `reply` answers, and checks it against what that call offered.
-fn match_call(conn: &Connection, reply: Unchecked<'_>) -> Option<Match> {
-    let xid = reply.xid;
-    let Some(rqst) = conn.xprt().lookup_rqst(xid.0) else {
-        // This is no fault of the server's if the call's task was killed.
-        conn.xprt().reporter.bad_message(
-            Some(xid),
-            fmt!("dropped a reply with XID {:#010x}", xid.0),
-            c"no call is waiting for it",
-        );
-        return None;
+    let is_first = completion.state().count_reply();
+    // Not for every reply, which would use up the rate limit and hide other messages.
+    if matches!(reply.outcome, Ok(Checked { grant: 0, .. })) && (credits.is_some() || is_first) {
+        report_no_credits(conn, reply.xid);
+    }
+    if is_first {
+        conn.set_answered();
+    }
+    if let Some(credits) = credits {
+        xprt.set_credits(credits);
+        rqst.set_cwnd(cwnd(credits));
+    }
+}
+
+/// Handles a message that is no reply.
+#[inline(never)]
+fn receive_other(completion: &mut Completion<'_>, message: Result<Message<'_>, Fault>) {
+    let (conn, xprt) = (completion.qp(), completion.qp().xprt());
+    let (xid, call) = match message {
+        Ok(Message::Callback { xid, call }) => (xid, Some(call)),
+        Ok(Message::ChunkedCallback(xid)) => (xid, None),
+        Ok(Message::Reply(_)) => return,
+        Err(fault) => {
+            xprt.stats.bad_replies.add(1);
+            return (xprt.reporter).bad_message(None, fmt!("dropped a message"), fault.text());
+        }
     };
-    let (wrs, checked_reply) = conn
-        .send_queue
-        .take_pending(rqst.slot(), |offer| CheckedReply {
-            xid,
-            outcome: reply.check(offer),
-            offered_bytes: offer.segments.iter().map(|s| s.length as usize).sum(),
-        })?;
-    Some((rqst, wrs, checked_reply))
+    post_recvs(completion, xprt.credits());
+    backchannel::receive_call(conn, xid, call);
+}
+
+/// Finishes with a message that answers no call. It has an `xid` if it was meant to.
+#[inline(never)]
+fn end_unmatched(
+    completion: &mut Completion<'_>,
+    xid: Option<Xid>,
+    buffer: RecvBuffer,
+    invalidation: Option<Invalidation<'_>>,
+) {
+    let conn = completion.qp();
+    if let Some(invalidation) = invalidation {
+        if !xid.is_some_and(|xid| frwr::accept_late_invalidation(completion, xid, &invalidation)) {
+            return refuse_invalidation(conn);
+        }
+        conn.xprt().stats.remote_invalidations.add(1);
+    }
+    recycle(completion, buffer);
+    post_recvs(completion, conn.xprt().credits());
+}
+
+/// Some other call's key may be gone, and there is no telling what else is amiss.
+#[cold]
+fn refuse_invalidation(conn: &Connection) {
+    conn.xprt().stats.bad_replies.add(1);
+    conn.health.fail(Cause::ForeignInvalidation);
+}
+
+/// This is no fault of the server's if the call's task was killed.
+#[cold]
+fn report_stray(conn: &Connection, xid: Xid) {
+    conn.xprt().reporter.bad_message(
+        Some(xid),
+        fmt!("dropped a reply with XID {:#010x}", xid.0),
+        c"no call is waiting for it",
+    );
+}
+
+#[cold]
+fn report_no_credits(conn: &Connection, xid: Xid) {
+    conn.xprt().reporter.bad_message(
+        Some(xid),
+        fmt!("sending one call at a time"),
+        c"the server grants 0 credits, which RFC 8166 forbids",
+    );
 }

@@ -1,143 +1,157 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Building one Send, and posting it.
+//! Building one Send in its slot's request, and posting it.
 
 use crate::{
     cause::Cause,
-    connection::Connection,
-    proto::{plan::MemregMode, private_data::MIN_THRESHOLD, wire::Segment},
-    send_queue::Purpose,
+    connection::{Connection, ConnectionState},
+    proto::{plan::MemregMode, wire::Xid},
+    request::Chunks,
+    send_queue::PostedSend,
     xprt::RdmaTransport,
 };
-use core::mem::{self, ManuallyDrop};
 use kernel::prelude::*;
 use kernel_ext::{
-    compat::ENOTCONN,
-    ib::{MappedMrs, PostError, SendBuffer, SendWork},
+    compat::{ENOBUFS, ENOTCONN},
+    ib::{IdleRequest, PostError},
     sunrpc::SendLocked,
 };
+
+/// What a Send carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Call,
+    CallbackReply,
+}
 
 /// A Send in the making. Dropping it undoes everything.
 pub(crate) struct SendBuilder<'a> {
     conn: &'a Connection,
     slot: usize,
-    buffer: Option<SendBuffer>,
-    /// Goes back to the request. Dropping even an empty vector would call the allocator.
-    pub(crate) segments: ManuallyDrop<KVec<Segment>>,
-    pub(crate) mrs: MappedMrs,
+    request: IdleRequest<'a, ConnectionState>,
+}
+
+/// Has the task wait if the Send Queue is full. The lock spans `xprt_wait_for_buffer_space()`, so no
+/// completion can come between that and the test.
+#[cold]
+fn wait_for_room(xprt: &SendLocked<'_, RdmaTransport>, conn: &Connection) -> Result {
+    let mut sq = conn.lock_sq();
+    if conn.sq_room().stall_if_full(&mut sq) {
+        xprt.wait_for_buffer_space();
+        xprt.stats.send_queue_full.add(1);
+        return Err(EAGAIN);
+    }
+    Ok(())
 }
 
 impl<'a> SendBuilder<'a> {
-    /// Starts the Send of the request in `slot`, or fails with `EAGAIN` until there is room.
-    ///
-    /// Only the holder of the send lock takes room, so it is still there in [`Self::post`].
+    /// Starts the message `xid` in `slot`, or fails with `EAGAIN` until there is room.
+    #[inline]
     pub(crate) fn new(
         xprt: &SendLocked<'_, RdmaTransport>,
         conn: &'a Connection,
         slot: usize,
+        xid: Xid,
     ) -> Result<Self> {
-        let (segments, buffer) = conn.send_queue.start(slot, || {
-            xprt.wait_for_buffer_space();
-            xprt.stats.send_queue_full.add(1);
-        })?;
+        if conn.sq_room().may_be_full() {
+            wait_for_room(xprt, conn)?;
+        }
+        let Some(mut request) = conn.idle_request(slot) else {
+            // Its last Send is in the way, so the slot has not been freed since.
+            conn.health.fail(Cause::Retransmission);
+            return Err(ENOTCONN);
+        };
+        request.data_mut().start(xid);
         Ok(Self {
             conn,
             slot,
-            segments: ManuallyDrop::new(segments),
-            buffer,
-            mrs: MappedMrs::default(),
+            request,
         })
     }
 
-    pub(crate) fn capacity(&self) -> usize {
-        self.buffer.as_ref().map_or(0, SendBuffer::capacity)
+    #[inline]
+    pub(crate) fn request(&mut self) -> &mut IdleRequest<'a, ConnectionState> {
+        &mut self.request
+    }
+
+    #[inline]
+    pub(crate) fn chunks(&self) -> &Chunks {
+        self.request.data()
     }
 
     /// Makes the buffer hold `len` bytes.
+    #[inline]
     pub(crate) fn reserve(&mut self, len: usize) -> Result {
-        if self.capacity() < len {
-            let len = len.next_power_of_two().max(MIN_THRESHOLD);
-            self.buffer = Some(SendBuffer::new(self.conn.pd(), len)?);
+        if self.request.capacity() < len {
+            self.request.resize(len.next_power_of_two())?;
         }
         Ok(())
     }
 
-    /// Has `write` fill the first `len` bytes of the buffer exactly, given the builder's segments.
+    /// Has `write` fill the first `len` bytes of the buffer exactly.
+    #[inline]
     pub(crate) fn fill(
         &mut self,
         len: usize,
-        write: impl for<'b> FnOnce(&[Segment], &'b mut [u8]) -> Option<&'b mut [u8]>,
+        write: impl for<'b> FnOnce(&Chunks, &'b mut [u8]) -> Option<&'b mut [u8]>,
     ) -> Result {
         let params = &self.conn.params;
         if len > params.thresholds.send || self.registrations() > params.limits.mrs_per_call {
             return Err(EMSGSIZE);
         }
         self.reserve(len)?;
-        let bytes = self
-            .buffer
-            .as_mut()
-            .and_then(|b| b.bytes_mut().get_mut(..len));
-        match bytes.and_then(|bytes| write(&self.segments, bytes)) {
+        let (bytes, chunks) = self.request.buffer_and_data();
+        match bytes.get_mut(..len).and_then(|bytes| write(chunks, bytes)) {
             Some([]) => Ok(()),
             _ => Err(EINVAL),
         }
     }
 
+    #[inline]
     fn registrations(&self) -> u32 {
         match self.conn.params.memreg {
-            MemregMode::Frwr { .. } => self.mrs.count(),
+            MemregMode::Frwr { .. } => self.request.mrs(),
             MemregMode::Physical => 0,
         }
     }
 
-    /// Posts the `len` bytes that were filled in. `commit` runs just before, and no reply is looked
-    /// at in between.
+    /// Posts the `len` bytes that were filled in. `commit` runs just before.
     ///
     /// If posting fails, so does the connection, and SUNRPC sends a call again on the next one.
+    #[inline]
     pub(crate) fn post(mut self, len: usize, purpose: Purpose, commit: impl FnOnce()) -> Result {
-        let (conn, slot) = (self.conn, self.slot);
-        let xprt = conn.xprt();
-        let mrs = self.registrations();
-        let (segments, buffer) = (&mut *self.segments, &mut self.buffer);
-        let post = |buffer, signalled, context| {
-            xprt.with_requests(|requests| requests.send_posted(slot));
-            commit();
-            let work = SendWork {
-                slot,
-                mrs: mem::take(&mut self.mrs),
-                buffer,
-                len,
-                signalled,
-                context,
-            };
-            (signalled, conn.post_send(work))
+        let (conn, xprt, mrs) = (self.conn, self.conn.xprt(), self.registrations());
+        // No later Send need come to retire this one, and the next callback needs its slot.
+        let force_signal = purpose == Purpose::CallbackReply;
+
+        let mut sq = conn.lock_sq();
+        let admission = conn.sq_room().admit(&mut sq, mrs, force_signal);
+        let admission = admission.ok_or(ENOBUFS)?;
+        self.request.data_mut().set_invalidations(admission.fence);
+        let send = PostedSend {
+            hold: xprt.slots().hold(self.slot),
+            wrs: admission.send,
         };
-        let (signalled, result) = conn
-            .send_queue
-            .post(slot, mrs, purpose, segments, buffer, post)?;
+        commit();
+        let result = sq.post_send(self.request, len, admission.signalled, send);
+        drop(sq);
 
         xprt.stats.sends.add(1);
-        xprt.stats.sends_signalled.add(signalled.into());
-        match result {
-            Ok(()) => {}
-            Err(PostError::Failed(error)) => conn.health.fail(Cause::Post(error)),
-            Err(PostError::Refused(work)) => {
-                conn.health.fail(Cause::Post(ENOTCONN));
-                conn.mrs.put(work.mrs.unmap());
-                conn.retire_send(work.buffer, work.context);
-            }
+        xprt.stats.sends_signalled.add(admission.signalled.into());
+        if let Err(error) = result {
+            post_failed(conn, error);
         }
         Ok(())
     }
 }
 
-impl Drop for SendBuilder<'_> {
-    fn drop(&mut self) {
-        self.conn.mrs.put(mem::take(&mut self.mrs).unmap());
-        if self.buffer.is_none() && self.segments.capacity() == 0 {
-            return;
+#[cold]
+fn post_failed(conn: &Connection, error: PostError<PostedSend>) {
+    match error {
+        PostError::Failed(error) => conn.health.fail(Cause::Post(error)),
+        PostError::Refused(send) => {
+            conn.health.fail(Cause::Post(ENOTCONN));
+            conn.retire_send(&mut conn.lock_sq(), send);
         }
-        let (segments, buffer) = (mem::take(&mut *self.segments), self.buffer.take());
-        self.buffer = self.conn.send_queue.cancel(self.slot, segments, buffer);
     }
 }

@@ -1,226 +1,72 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The Send Queue of a connection, and what each request has on it.
+//! Room in the Send Queue, for those who do not hold its lock.
 
-use crate::proto::{
-    awaited::Awaited,
-    call::Offer,
-    limits::{signal_batch, Limits},
-    plan::ReplyMode,
-    private_data::MIN_THRESHOLD,
-    sq_accounting::{InvWrs, SendWrs, SqAccounting},
-    wire::{Segment, Xid},
-};
-use core::mem;
-use kernel::{
-    new_spinlock,
-    prelude::*,
-    sync::{Arc, SpinLock},
-    try_pin_init,
-};
-use kernel_ext::{
-    compat::{ENOBUFS, ENOTCONN},
-    ib::{ProtectionDomain, SendBuffer},
-    sunrpc::{Transport, Xprt},
-};
-
-/// Covers a call with a head, a payload and a tail in chunks, so that it needs no allocation.
-const RESERVED_SEGMENTS: usize = 4;
-
-/// A request's state on one connection.
-struct PendingCall {
-    /// What the call offers for its reply.
-    offer: KVec<Segment>,
-    awaited: Awaited,
-}
-
-struct SqState {
-    accounting: SqAccounting,
-    pending: KVVec<PendingCall>,
-    /// The buffers that are not posted.
-    buffers: KVVec<SendBuffer>,
-}
-
-impl SqState {
-    fn new(pd: &Arc<ProtectionDomain>, limits: Limits, requests: usize) -> Result<Self> {
-        let mut pending = KVVec::with_capacity(requests, GFP_KERNEL)?;
-        for _ in 0..requests {
-            let call = PendingCall {
-                offer: KVec::with_capacity(RESERVED_SEGMENTS, GFP_KERNEL)?,
-                awaited: Awaited::default(),
-            };
-            pending.push(call, GFP_KERNEL)?;
-        }
-
-        // If a batch of buffers is out, one of their Sends is signalled and will bring them back.
-        let mut buffers = KVVec::with_capacity(limits.send_ring() as usize, GFP_KERNEL)?;
-        for _ in 0..signal_batch(limits.max_calls) {
-            buffers.push(SendBuffer::new(pd, MIN_THRESHOLD)?, GFP_KERNEL)?;
-        }
-        Ok(Self {
-            accounting: SqAccounting::new(limits),
-            pending,
-            buffers,
-        })
-    }
-
-    /// Gives `buffer` back if it does not fit, so that it can be dropped without the lock.
-    fn keep(&mut self, buffer: SendBuffer) -> Option<SendBuffer> {
-        Some(self.buffers.push_within_capacity(buffer).err()?.0)
-    }
-}
-
-#[pin_data]
-pub(crate) struct SendQueue {
-    #[pin]
-    state: SpinLock<SqState>,
-}
+use crate::proto::sq_accounting::{Admission, InvWrs, SendWrs, SqAccounting};
+use kernel::sync::atomic::{Atomic, AtomicFlag, Full, Relaxed};
+use kernel_ext::sunrpc::SlotHold;
 
 /// What a Send carries to its completion.
 pub(crate) struct PostedSend {
-    slot: usize,
-    wrs: SendWrs,
+    pub(crate) hold: SlotHold,
+    pub(crate) wrs: SendWrs,
 }
 
-/// What a Send is, as far as its bookkeeping goes.
-pub(crate) enum Purpose {
-    /// A call whose first `offered` segments are for its reply.
-    Call {
-        xid: Xid,
-        mode: ReplyMode,
-        offered: usize,
-    },
-    CallbackReply,
+/// Spares a call the Send Queue's lock, except to post, for as long as the queue has room.
+pub(crate) struct SqRoom {
+    /// The last Send has left no room. It changes under the lock.
+    may_be_full: AtomicFlag,
+    /// Entries that fences have given back, and [`SqAccounting`] has yet to hear of.
+    returned: Atomic<u32>,
 }
 
-impl SendQueue {
-    /// Makes the state of `requests` requests.
-    pub(crate) fn new(
-        pd: &Arc<ProtectionDomain>,
-        limits: Limits,
-        requests: usize,
-    ) -> impl PinInit<Self, Error> + '_ {
-        try_pin_init!(Self {
-            state <- new_spinlock!(SqState::new(pd, limits, requests)?),
-        })
-    }
-
-    /// Takes the memory for the next Send of `slot`: its empty list of segments, and a buffer.
-    ///
-    /// If the queue is full, this fails with `EAGAIN`. It first calls `wait` under the lock, so that
-    /// no completion can come between the test and `xprt_wait_for_buffer_space()`.
-    #[inline]
-    pub(crate) fn start(
-        &self,
-        slot: usize,
-        wait: impl FnOnce(),
-    ) -> Result<(KVec<Segment>, Option<SendBuffer>)> {
-        let mut state = self.state.lock();
-        if state.accounting.stall_if_full() {
-            wait();
-            return Err(EAGAIN);
+impl SqRoom {
+    pub(crate) fn new() -> Self {
+        Self {
+            may_be_full: AtomicFlag::new(false),
+            returned: Atomic::new(0),
         }
-
-        let pending = state.pending.get_mut(slot).ok_or(ENOTCONN)?;
-        // A call that lent nothing can be abandoned without our hearing of it.
-        pending.awaited = Awaited::default();
-        pending.offer.clear();
-        Ok((mem::take(&mut pending.offer), state.buffers.pop()))
     }
 
-    /// Takes back what [`Self::start`] gave out. Returns the buffer if there is no place for it.
-    pub(crate) fn cancel(
-        &self,
-        slot: usize,
-        segments: KVec<Segment>,
-        buffer: Option<SendBuffer>,
-    ) -> Option<SendBuffer> {
-        let mut state = self.state.lock();
-        if let Some(pending) = state.pending.get_mut(slot) {
-            pending.offer = segments;
-        }
-        buffer.and_then(|buffer| state.keep(buffer))
-    }
-
-    /// Accounts for a Send with `mrs` registrations, and takes its `segments` and its `buffer`.
-    ///
-    /// `post` is told whether to signal the Send. It runs under the lock, which keeps
-    /// [`Self::take_pending`] from a call that is not posted yet.
+    /// If not, the holder of the send lock has room for any call. Nobody else takes any.
     #[inline]
-    pub(crate) fn post<R>(
+    pub(crate) fn may_be_full(&self) -> bool {
+        self.may_be_full.load(Relaxed)
+    }
+
+    pub(crate) fn collect(&self, accounting: &mut SqAccounting) {
+        accounting.fenced(self.returned.xchg(0, Full));
+    }
+
+    /// As [`SqAccounting::admit`].
+    #[inline]
+    pub(crate) fn admit(
         &self,
-        slot: usize,
+        accounting: &mut SqAccounting,
         mrs: u32,
-        purpose: Purpose,
-        segments: &mut KVec<Segment>,
-        buffer: &mut Option<SendBuffer>,
-        post: impl FnOnce(SendBuffer, bool, PostedSend) -> R,
-    ) -> Result<R> {
-        // No later Send need come to retire this one, and the next callback needs its request.
-        let force_signal = matches!(purpose, Purpose::CallbackReply);
-
-        let mut guard = self.state.lock();
-        let state = &mut *guard;
-        let pending = state.pending.get_mut(slot).ok_or(ENOTCONN)?;
-        let admission = state.accounting.admit(mrs, force_signal).ok_or(ENOBUFS)?;
-        let buffer = buffer.take().ok_or(ENOBUFS)?;
-
-        if let Purpose::Call { xid, mode, offered } = purpose {
-            segments.truncate(offered);
-            pending.awaited = Awaited::new(xid, mode, admission.fence);
+        force_signal: bool,
+    ) -> Option<Admission> {
+        let admission = accounting.admit(mrs, force_signal);
+        if !accounting.has_room() {
+            self.collect(accounting);
+            self.may_be_full.store(!accounting.has_room(), Relaxed);
         }
-        mem::swap(&mut pending.offer, segments);
-        let wrs = admission.send;
-        Ok(post(buffer, admission.signalled, PostedSend { slot, wrs }))
+        admission
     }
 
-    /// Changes the state, and lets a stalled task go on if that has made room.
-    fn update_and_wake(&self, xprt: &Xprt<impl Transport>, change: impl FnOnce(&mut SqState)) {
-        let mut state = self.state.lock();
-        change(&mut state);
-        if state.accounting.end_stall() {
-            xprt.write_space();
-        }
+    /// As [`SqAccounting::stall_if_full`].
+    pub(crate) fn stall_if_full(&self, accounting: &mut SqAccounting) -> bool {
+        // A `give_back` that this misses comes after its barrier, and so sees `may_be_full`.
+        self.collect(accounting);
+        let is_full = accounting.stall_if_full();
+        self.may_be_full.store(is_full, Relaxed);
+        is_full
     }
 
-    /// The device is done with a Send. Returns its slot.
-    pub(crate) fn retire(
-        &self,
-        xprt: &Xprt<impl Transport>,
-        buffer: SendBuffer,
-        send: PostedSend,
-    ) -> usize {
-        let PostedSend { slot, wrs } = send;
-        let mut _surplus = None;
-        self.update_and_wake(xprt, |state| {
-            state.accounting.retired(wrs);
-            _surplus = state.keep(buffer);
-        });
-        slot
-    }
-
-    pub(crate) fn fenced(&self, xprt: &Xprt<impl Transport>, wrs: InvWrs) {
-        self.update_and_wake(xprt, |state| state.accounting.fenced(wrs));
-    }
-
-    /// The XID of the call in `slot` whose reply is awaited.
-    pub(crate) fn awaited(&self, slot: usize) -> Option<Xid> {
-        let state = self.state.lock();
-        state.pending.get(slot)?.awaited.xid()
-    }
-
-    /// Stops awaiting the reply to the call in `slot`, after showing `f` what it offered.
-    ///
-    /// Only one caller gets a result, and it must then fence the call.
-    pub(crate) fn take_pending<R>(
-        &self,
-        slot: usize,
-        f: impl FnOnce(Offer<'_>) -> R,
-    ) -> Option<(InvWrs, R)> {
-        let mut state = self.state.lock();
-        let pending = state.pending.get_mut(slot)?;
-        let (mode, fence) = pending.awaited.take_pending()?;
-        let segments = &pending.offer;
-        Some((fence, f(Offer { mode, segments })))
+    /// Returns whether a task may be waiting for room. The caller must then [`Self::collect`].
+    #[inline]
+    pub(crate) fn give_back(&self, wrs: InvWrs) -> bool {
+        self.returned.fetch_add(wrs.into_count(), Full);
+        self.may_be_full()
     }
 }

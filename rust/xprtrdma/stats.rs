@@ -13,6 +13,7 @@ impl Default for Counter {
 }
 
 impl Counter {
+    #[inline]
     pub(crate) fn add(&self, amount: usize) {
         if amount != 0 {
             self.0.add(amount as u64, Relaxed);

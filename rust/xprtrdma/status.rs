@@ -141,7 +141,8 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, " age={}", seconds_since(seen.since))?;
         write!(f, " drained={}", u8::from(seen.is_drained))?;
         write!(f, " transports={}", seen.transports)?;
-        write!(f, " calls={} bytes={}", path.calls.get(), path.bytes.get())?;
+        let traffic = path.traffic();
+        write!(f, " calls={} bytes={}", traffic.calls, traffic.bytes)?;
         write!(f, " errors={}", path.errors.get())?;
         write!(f, " failovers={}", seen.failovers)?;
         optional(f, "rtt_us", path.round_trip_micros())?;

@@ -12,7 +12,7 @@ use crate::{
         sq_accounting::SqAccounting,
         wire::{Rkey, Segment, Xid},
     },
-    verbs::buffer_create,
+    slots::call_slots,
     xprt::{cwnd, RdmaTransport},
 };
 use core::net::{Ipv4Addr, SocketAddr};
@@ -51,25 +51,46 @@ mod pool_slack {
     #[test]
     fn pool_has_an_eighth_to_spare() -> Result {
         for (max_reqs, expected) in [(4, 5), (8, 9), (9, 11), (128, 144)] {
-            let requests = buffer_create(&mut Slots::default(), max_reqs)?;
-            assert_eq!(requests.counts(), (expected, expected));
+            let pool = call_slots(&mut Slots::default(), max_reqs)?;
+            assert_eq!(pool.counts(), (expected, expected));
         }
         Ok(())
     }
 
     #[test]
     fn request_returns_when_both_holders_let_go() -> Result {
-        let mut requests = buffer_create(&mut Slots::default(), 4)?;
+        let pool = call_slots(&mut Slots::default(), 4)?;
 
-        let slot = requests.take_for_call().ok_or(ENOENT)?;
-        let index = slot.index();
-        requests.send_posted(index);
-        assert!(requests.rpc_done(slot).is_none());
-        let slot = requests.send_done(index).ok_or(ENOENT)?;
+        let slot = pool.take().ok_or(ENOENT)?;
+        let hold = pool.hold(slot.index());
+        assert!(pool.release(slot).is_none());
+        let slot = pool.end_hold(hold).ok_or(ENOENT)?;
 
-        requests.send_posted(index);
-        assert!(requests.send_done(index).is_none());
-        assert!(requests.rpc_done(slot).is_some());
+        let hold = pool.hold(slot.index());
+        assert!(pool.end_hold(hold).is_none());
+        assert!(pool.release(slot).is_some());
+        Ok(())
+    }
+
+    /// The sizes lie around a word of the pool's bitmap.
+    #[test]
+    fn each_slot_is_handed_out_once_and_the_lowest_first() -> Result {
+        for max_reqs in [56, 57, 113, 114, 128] {
+            let pool = call_slots(&mut Slots::default(), max_reqs)?;
+            let mut taken = KVec::new();
+            while let Some(slot) = pool.take() {
+                assert_eq!(slot.index(), taken.len());
+                taken.push(slot, GFP_KERNEL)?;
+            }
+            assert_eq!(pool.counts(), (taken.len(), 0));
+
+            while let Some(slot) = taken.pop() {
+                pool.put(slot);
+                let slot = pool.take().ok_or(ENOENT)?;
+                assert_eq!(slot.index(), taken.len());
+                pool.put(slot);
+            }
+        }
         Ok(())
     }
 
@@ -77,7 +98,7 @@ mod pool_slack {
     #[test]
     fn idle_transport_has_a_window_of_requests() -> Result {
         for max_calls in [4, 9, 16, 128] {
-            let mut requests = buffer_create(&mut Slots::default(), max_calls)?;
+            let pool = call_slots(&mut Slots::default(), max_calls)?;
             let mut accounting = SqAccounting::new(Limits {
                 max_calls,
                 mrs_per_call: 7,
@@ -85,20 +106,17 @@ mod pool_slack {
             let mut unretired = KVec::new();
 
             for _ in 0..3 * max_calls {
-                let slot = requests.take_for_call().ok_or(ENOENT)?;
+                let slot = pool.take().ok_or(ENOENT)?;
                 let admission = accounting.admit(0, false).ok_or(EAGAIN)?;
-                requests.send_posted(slot.index());
-                unretired.push((slot.index(), admission.send), GFP_KERNEL)?;
-                assert!(requests.rpc_done(slot).is_none());
+                unretired.push((pool.hold(slot.index()), admission.send), GFP_KERNEL)?;
+                assert!(pool.release(slot).is_none());
 
-                while let Some((index, wrs)) =
-                    admission.signalled.then(|| unretired.pop()).flatten()
+                while let Some((hold, wrs)) = admission.signalled.then(|| unretired.pop()).flatten()
                 {
                     accounting.retired(wrs);
-                    let slot = requests.send_done(index).ok_or(ENOENT)?;
-                    requests.put(slot);
+                    pool.put(pool.end_hold(hold).ok_or(ENOENT)?);
                 }
-                assert!(requests.counts().1 >= max_calls as usize);
+                assert!(pool.counts().1 >= max_calls as usize);
             }
         }
         Ok(())

@@ -111,17 +111,12 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn alloc_slot(xprt: &Xprt<Self>, request: SlotRequest<'_, Self>) {
-        xprt.with_requests(|requests| match requests.take_for_call() {
-            Some(slot) => request.grant(slot),
-            None => {
-                xprt.stats.slot_waits.add(1);
-                request.add_backlog();
-            }
-        });
+        let waits = xprt.slots().alloc(request);
+        xprt.stats.slot_waits.add(waits.into());
     }
 
     fn free_slot(xprt: &Xprt<Self>, slot: FreeSlot) {
-        Self::release_request(xprt, |requests| requests.rpc_done(slot));
+        xprt.slots().release(xprt, slot);
         xprt.supervisor.call_ended(xprt);
     }
 
@@ -181,8 +176,10 @@ impl sunrpc::Transport for RdmaTransport {
         let client = adder.job().needy_client(xprt, &call);
 
         let result = marshal::send_call(xprt, conn, call);
-        // After the call has taken its credit, by which the watchdog knows of it.
-        watchdog.schedule(watchdog::PERIOD);
+        // A run that is pending will know of the call, which took its credit under the supervisor's lock.
+        if result.is_err() || !watchdog.is_pending() {
+            watchdog.schedule(watchdog::PERIOD);
+        }
         if result == Err(EAGAIN) && xprt.supervisor.awaits_test() {
             tester.schedule(0);
         }

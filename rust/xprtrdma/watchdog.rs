@@ -9,6 +9,7 @@ use crate::{
     frwr,
     path_test::PathTester,
     proto::recovery::{path::Path as _, watch},
+    shrink::IdleShrinker,
     status::Listing,
     trace,
     xprt::RdmaTransport,
@@ -29,6 +30,8 @@ pub(crate) struct Watchdog {
     pub(crate) tester: Worker<PathTester>,
     #[pin]
     pub(crate) adder: Worker<TransportAdder>,
+    #[pin]
+    shrinker: Worker<IdleShrinker>,
     _listing: Listing,
 }
 
@@ -38,6 +41,7 @@ impl Watchdog {
             xprt: xprt.handle(),
             tester <- Worker::new(Ok(PathTester(xprt.handle()))),
             adder <- TransportAdder::new(xprt),
+            shrinker <- IdleShrinker::new(xprt),
             _listing: Listing::new(xprt)?,
         });
         KBox::pin_init(Worker::new(watchdog), GFP_KERNEL)
@@ -47,6 +51,7 @@ impl Watchdog {
 impl Job for Watchdog {
     fn run(&self) -> Option<Msecs> {
         let xprt = &*self.xprt;
+        IdleShrinker::arm(&self.shrinker);
         let Some(conn) = xprt.connection() else {
             // One transport of a mount is enough to keep probing its paths.
             if xprt.is_main().then(|| xprt.supervisor.idle_tick(xprt))?? {
@@ -64,7 +69,8 @@ impl Job for Watchdog {
 
         let (actions, is_test_due) = xprt.supervisor.tick(xprt, conn.take_heard());
         if actions.probe {
-            match conn.probe() {
+            let posted = conn.lock_sq().probe();
+            match posted {
                 Ok(true) => {
                     trace::probe(xprt.id);
                     xprt.stats.probes.add(1);

@@ -13,8 +13,8 @@ use crate::{
     roster::Roster,
     sampler::Sampler,
     settings,
+    slots::SlotPools,
     stats::Stats,
-    verbs::{buffer_create, Requests},
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -28,7 +28,7 @@ use kernel::{
 };
 use kernel_ext::{
     ib::{CqWorkqueue, Endpoint},
-    sunrpc::{self, FreeSlot, Slots, Xprt, XprtHandle},
+    sunrpc::{self, Slots, XprtHandle},
     worker::Worker,
 };
 
@@ -56,7 +56,7 @@ pub(crate) struct RdmaTransport {
     #[pin]
     pub(crate) reporter: Reporter,
     #[pin]
-    requests: SpinLock<Requests>,
+    slots: SlotPools,
     #[pin]
     pub(crate) supervisor: Supervisor,
     #[pin]
@@ -79,8 +79,7 @@ impl RdmaTransport {
         cq_workqueue: &Arc<CqWorkqueue>,
     ) -> Result<Arc<Self>> {
         let (max_reqs, physical) = (settings::slots(), settings::choose_physical());
-        let requests = buffer_create(slots, max_reqs)?;
-        let count = requests.count();
+        let pools = SlotPools::new(slots, max_reqs)?;
         let transport = try_pin_init!(Self {
             id,
             max_reqs,
@@ -92,8 +91,8 @@ impl RdmaTransport {
             stats: Stats::default(),
             sampler <- Sampler::new(),
             reporter <- Reporter::new(*id, server),
-            requests <- new_spinlock!(requests),
-            supervisor <- Supervisor::new(table.clone(), server, count),
+            slots <- pools,
+            supervisor <- Supervisor::new(table.clone(), server, slots.count()),
             abandoned <- Abandoned::new(),
             endpoint <- new_mutex!(None),
             current <- new_spinlock!(None),
@@ -145,26 +144,9 @@ impl RdmaTransport {
         drop(endpoint.take_if(|endpoint| endpoint.queue_pair().health.has_ended()));
     }
 
-    /// Calls `f` with the request pool, under its spinlock.
     #[inline]
-    pub(crate) fn with_requests<R>(&self, f: impl FnOnce(&mut Requests) -> R) -> R {
-        f(&mut self.requests.lock())
-    }
-
-    /// Passes on the request that `release` frees, if it frees one: to a waiting task, or the pool.
-    pub(crate) fn release_request(
-        xprt: &Xprt<Self>,
-        release: impl FnOnce(&mut Requests) -> Option<FreeSlot>,
-    ) {
-        // The lock spans `xprt_wake_up_backlog()`, so no task can start to wait between that and the pool.
-        let mut requests = xprt.requests.lock();
-        let unwanted = match release(&mut requests) {
-            Some(slot) if requests.is_for_calls(&slot) => xprt.wake_up_backlog(slot),
-            other => other,
-        };
-        if let Some(slot) = unwanted {
-            requests.put(slot);
-        }
+    pub(crate) fn slots(&self) -> &SlotPools {
+        &self.slots
     }
 }
 

@@ -3,41 +3,162 @@
 //! Turns completions into calls of a [`Handler`].
 
 use super::{
-    dma::{RecvBuffer, SendBuffer},
-    mr::FreeMrs,
-    qp::{QueuePair, State},
+    dma::RecvBuffer,
+    qp::{QueuePair, QueueState},
+    recv_queue::{RecvQueue, RecvWork},
+    request::LentRequest,
 };
 use crate::bindings;
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 
+/// The most Receives in one call to the device.
+const RECEIVE_CHAIN: usize = 24;
+
 /// The user of a connection.
 ///
-/// All calls are in process context, with no lock of the queue pair held. Those that come from
-/// completions come one after another.
+/// Completions, and then the teardown, make their calls one after another and in process context.
 #[doc(alias = "ib_cqe")]
 pub trait Handler: Sized + Send + Sync + 'static {
-    /// What a Send carries until it is finished.
+    /// What each request has of the user's.
+    type RequestData: Send + Unpin;
+    /// What the Send Queue's lock guards for the user.
+    type SqState: Send + Unpin;
+    /// What only completions use.
+    type RecvState: Default + Send + Unpin;
+    /// What a Send carries until it is retired.
     type SendContext: Send + Unpin;
     /// What a fence carries until it is finished.
     type FenceContext: Send + Unpin;
 
+    /// Makes the data of one request.
+    fn request_data() -> Result<Self::RequestData>;
+
     /// A message has arrived. Its Send may have invalidated one of our keys.
     fn received(
-        qp: &QueuePair<Self>,
+        context: &mut CompletionContext<'_, Self>,
         buffer: RecvBuffer,
         invalidation: Option<Invalidation<'_, Self>>,
     );
 
-    /// The device is done with a Send, whether or not it arrived.
-    fn sent(qp: &QueuePair<Self>, buffer: SendBuffer, context: Self::SendContext);
+    /// The device is done with a Send, whether or not it arrived. This runs under the Send Queue's
+    /// spinlock.
+    fn sent(qp: &QueuePair<Self>, state: &mut Self::SqState, send: Self::SendContext);
 
-    /// The peer can no longer reach the memory that was fenced, and its loans are back. `mrs`
-    /// is empty if that took destroying them.
-    fn fenced(qp: &QueuePair<Self>, mrs: FreeMrs, context: Self::FenceContext);
+    /// The peer can no longer reach the memory that was fenced, and its loans are back.
+    fn fenced(context: &mut CompletionContext<'_, Self>, fence: Self::FenceContext);
 
     /// Work has failed, and the connection with it. This is called for all work that is flushed.
     fn failed(qp: &QueuePair<Self>, failure: Failure);
+
+    /// [`IdleRequest::map`](super::IdleRequest::map) has had to make an MR.
+    fn mr_allocated(&self) {}
+}
+
+pub(super) struct SerialState<H: Handler> {
+    pub(super) recv: RecvQueue,
+    pub(super) user: H::RecvState,
+}
+
+/// What a completion may do without a lock, since no other runs beside it.
+///
+/// # Invariants
+///
+/// `serial` is that of `qp`.
+pub struct CompletionContext<'a, H: Handler> {
+    qp: &'a QueuePair<H>,
+    serial: &'a mut SerialState<H>,
+}
+
+impl<'a, H: Handler> CompletionContext<'a, H> {
+    /// # Safety
+    ///
+    /// No other context of `qp` may be used from now until the last use of the result.
+    #[inline]
+    pub(super) unsafe fn new(qp: &'a QueuePair<H>) -> Self {
+        // SAFETY: Only a context uses the cell, and this is the only one by the contract.
+        let serial = unsafe { &mut *qp.serial.get() };
+        // INVARIANT: That is where `serial` has come from.
+        Self { qp, serial }
+    }
+
+    /// The queue pair.
+    #[inline]
+    pub fn qp(&self) -> &'a QueuePair<H> {
+        self.qp
+    }
+
+    /// The user's state.
+    #[inline]
+    pub fn state(&mut self) -> &mut H::RecvState {
+        &mut self.serial.user
+    }
+
+    /// The request of `slot`, if it has lent memory that nobody is taking back yet.
+    #[inline]
+    pub fn lent_request(&self, slot: usize) -> Option<LentRequest<'a, H>> {
+        LentRequest::claim(self.qp, slot)
+    }
+
+    /// Searches for the request that had the invalidated key, and calls `f` with it under the Send
+    /// Queue's spinlock.
+    pub fn with_invalidated<R>(
+        &self,
+        invalidation: &Invalidation<'_, H>,
+        f: impl FnOnce(&mut LentRequest<'_, H>) -> R,
+    ) -> Option<R> {
+        let key = invalidation.key_on(self.qp)?;
+        let _locked = self.qp.lock_sq();
+        let mut lent = (0..self.qp.requests.len()).filter_map(|slot| self.lent_request(slot));
+        let mut request = lent.find_map(|mut request| request.has_key(key).then_some(request))?;
+        Some(f(&mut request))
+    }
+
+    /// The number of Receives that are posted.
+    #[inline]
+    pub fn receives_posted(&self) -> usize {
+        self.serial.recv.posted()
+    }
+
+    /// Keeps `buffer` for a later Receive.
+    #[inline]
+    pub fn recycle(&mut self, buffer: RecvBuffer) {
+        self.serial.recv.recycle(buffer);
+    }
+
+    /// Posts `count` Receives, or fewer if memory is short or the queue fills up.
+    #[doc(alias = "ib_post_recv")]
+    pub fn post_receives(&mut self, count: usize) -> Result {
+        let mut works = [RecvWork::UNUSED; RECEIVE_CHAIN];
+        let wanted = self.receives_posted().saturating_add(count);
+        while let missing @ 1.. = wanted - self.receives_posted() {
+            let chain = self.prepare_receives(&mut works[..missing.min(RECEIVE_CHAIN)]);
+            if chain.is_null() {
+                break;
+            }
+            // SAFETY: We have just prepared the chain, and each earlier one was passed on at once.
+            unsafe { self.qp.post_receives(chain) }?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn prepare_receives(&mut self, works: &mut [RecvWork]) -> *mut bindings::ib_recv_wr {
+        let cqe = self.qp.completions.received.get();
+        let chain = self.serial.recv.prepare(works, cqe);
+        self.qp.receives.store(self.receives_posted(), Relaxed);
+        chain
+    }
+
+    /// # Safety
+    ///
+    /// The device must be done with the oldest Receive.
+    #[inline]
+    pub(super) unsafe fn pop_receive(&mut self) -> Option<RecvBuffer> {
+        // SAFETY: The contract is the same.
+        let buffer = unsafe { self.serial.recv.pop() };
+        self.qp.receives.store(self.receives_posted(), Relaxed);
+        buffer
+    }
 }
 
 /// Proof that the peer has invalidated a key.
@@ -51,6 +172,7 @@ pub struct Invalidation<'a, H: Handler> {
 }
 
 impl<H: Handler> Invalidation<'_, H> {
+    #[inline]
     pub(super) fn key_on(&self, qp: &QueuePair<H>) -> Option<u32> {
         core::ptr::eq(self.qp, qp).then_some(self.key)
     }
@@ -78,7 +200,7 @@ pub enum Work {
     Registration,
     /// The local invalidation of a key.
     Invalidation,
-    /// The RDMA Write of [`QueuePair::probe`].
+    /// The RDMA Write of [`SendQueueGuard::probe`](super::SendQueueGuard::probe).
     Probe,
 }
 
@@ -172,6 +294,9 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
     // SAFETY: The entry is that far into a queue pair, which its `Endpoint` keeps alive until the
     // completion queue is freed.
     let qp = unsafe { &*cqe.byte_sub(offset).cast::<QueuePair<H>>() };
+    // SAFETY: The completion queue's one work item calls us, and never runs beside itself.
+    // `Endpoint::new` is done with its context before it posts, and the teardown waits for the work.
+    let mut context = unsafe { CompletionContext::new(qp) };
 
     if status != bindings::IB_WC_SUCCESS {
         let work = match KIND {
@@ -181,18 +306,21 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
             FENCED | INVALIDATION => Work::Invalidation,
             _ => Work::Probe,
         };
-        let vendor_error = match qp.pd().device().sets_vendor_error() {
+        let vendor_error = if qp.pd().device().sets_vendor_error() {
             // SAFETY: `wc` is valid, and such a device sets this field too.
-            true => unsafe { (*wc).vendor_err },
-            false => 0,
+            unsafe { (*wc).vendor_err }
+        } else {
+            0
         };
-        return failed(qp, work, status, vendor_error);
+        return failed(context, work, status, vendor_error);
     }
     match KIND {
-        // SAFETY: `wc` is valid, and all of it is set on success.
-        RECEIVED => received(qp, unsafe { &*wc }),
-        SENT => sent(qp),
-        FENCED => fenced(qp),
+        // SAFETY: `wc` is valid, all of it is set on success, and it is that of a Receive.
+        RECEIVED => unsafe { received(&mut context, &*wc) },
+        // SAFETY: Only a signalled Send has this entry.
+        SENT => unsafe { sent(qp) },
+        // SAFETY: Only the last invalidation of a fence has this entry.
+        FENCED => unsafe { fenced(&mut context) },
         PROBED => qp.send.lock().probing = false,
         _ => {}
     }
@@ -200,14 +328,17 @@ unsafe extern "C" fn done<H: Handler, const KIND: usize>(
 
 #[cold]
 fn failed<H: Handler>(
-    qp: &QueuePair<H>,
+    context: CompletionContext<'_, H>,
     work: Work,
     status: bindings::ib_wc_status,
     vendor_error: u32,
 ) {
-    match work {
-        Work::Receive => qp.recv.lock().state = State::Failed,
-        _ => qp.send.lock().state = State::Failed,
+    let qp = context.qp;
+    if let Work::Receive = work {
+        context.serial.recv.has_failed = true;
+        *qp.recv_state.lock() = QueueState::Failed;
+    } else {
+        qp.send.lock().state = QueueState::Failed;
     }
     let status = match (work, status) {
         // rxe says this of a Receive that is too short, and ours can have no other fault.
@@ -224,15 +355,16 @@ fn failed<H: Handler>(
     );
 }
 
-fn received<H: Handler>(qp: &QueuePair<H>, wc: &bindings::ib_wc) {
-    let mut queue = qp.recv.lock();
-    let buffer = match queue.state {
-        State::Failed => None,
-        _ => queue.buffers.pop(),
-    };
-    qp.receives.store(queue.buffers.len(), Relaxed);
-    drop(queue);
-    let Some(mut buffer) = buffer else {
+/// # Safety
+///
+/// `wc` must be the successful completion of a Receive of this queue pair.
+#[inline]
+unsafe fn received<H: Handler>(context: &mut CompletionContext<'_, H>, wc: &bindings::ib_wc) {
+    if context.serial.recv.has_failed {
+        return;
+    }
+    // SAFETY: Receives complete in order, and none has failed. So this is the oldest.
+    let Some(mut buffer) = (unsafe { context.pop_receive() }) else {
         return;
     };
     buffer.take_back(wc.byte_len as usize);
@@ -241,38 +373,38 @@ fn received<H: Handler>(qp: &QueuePair<H>, wc: &bindings::ib_wc) {
     let invalidation = invalidates.then_some(Invalidation {
         // SAFETY: Both members of the union are integers of the same size.
         key: unsafe { wc.ex.invalidate_rkey },
-        qp,
+        qp: context.qp,
         _not_send: PhantomData,
     });
-    H::received(qp, buffer, invalidation);
+    H::received(context, buffer, invalidation);
 }
 
-/// Finishes the oldest signalled Send, and the unsignalled ones ahead of it.
-fn sent<H: Handler>(qp: &QueuePair<H>) {
-    let next = || {
-        let mut queue = qp.send.lock();
-        match queue.state {
-            State::Failed => None,
-            _ => queue.sends.pop(),
-        }
-    };
-    while let Some(send) = next() {
-        H::sent(qp, send.buffer, send.context);
-        if send.signalled {
-            break;
-        }
+/// # Safety
+///
+/// A signalled Send of `qp` must have just succeeded.
+unsafe fn sent<H: Handler>(qp: &QueuePair<H>) {
+    let mut sq = qp.lock_sq();
+    if !matches!(sq.queue.state, QueueState::Failed) {
+        // SAFETY: Work completes in order, and none has failed. So that Send is the oldest
+        // signalled one, and those ahead of it are done too.
+        unsafe { sq.retire_sends() };
     }
 }
 
-fn fenced<H: Handler>(qp: &QueuePair<H>) {
-    let mut queue = qp.send.lock();
-    let fence = match queue.state {
-        State::Failed => None,
-        _ => queue.fences.pop(),
+/// # Safety
+///
+/// The last invalidation of a fence of this queue pair must have just succeeded.
+unsafe fn fenced<H: Handler>(context: &mut CompletionContext<'_, H>) {
+    let mut sq = context.qp.lock_sq();
+    let fence = match sq.queue.state {
+        QueueState::Failed => None,
+        _ => sq.pop_fence(),
     };
-    drop(queue);
-    if let Some((mrs, context)) = fence {
-        // SAFETY: The last invalidation of the oldest fence has succeeded, so all of them have.
-        H::fenced(qp, unsafe { mrs.release() }, context);
+    drop(sq);
+    if let Some((claim, fence)) = fence {
+        // SAFETY: Work completes in order, and none has failed. So this is that fence, and all its
+        // invalidations have succeeded.
+        unsafe { context.qp.put_mrs(claim.into_mrs()) };
+        H::fenced(context, fence);
     }
 }

@@ -5,14 +5,14 @@
 //! Only the queue pair hands their addresses to the device, and it syncs them as it does.
 
 use super::{counts::MAPPINGS, pd::ProtectionDomain};
-use crate::{bindings, buffer::Buffer};
+use crate::{bindings, buffer::Buffer, memalloc};
 use core::slice;
 use kernel::{prelude::*, sync::Arc};
 
 /// # Invariants
 ///
 /// All of `buffer`, whose length fits a `u32`, is mapped at `address` for the device of `pd`.
-pub(super) struct Mapped {
+struct Mapped {
     buffer: Buffer,
     address: u64,
     direction: bindings::dma_data_direction,
@@ -47,11 +47,6 @@ impl Mapped {
         })
     }
 
-    #[inline]
-    pub(super) fn is_in(&self, pd: &Arc<ProtectionDomain>) -> bool {
-        Arc::ptr_eq(&self.pd, pd)
-    }
-
     /// Gives the first `touched` bytes back to the device, and describes the first `len`.
     #[inline]
     fn hand_over(&mut self, touched: usize, len: usize) -> bindings::ib_sge {
@@ -83,24 +78,25 @@ impl Drop for Mapped {
 }
 
 /// A buffer to send from.
-pub struct SendBuffer(pub(super) Mapped);
+pub(super) struct SendBuffer(Mapped);
 
 impl SendBuffer {
     /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    pub fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+    pub(super) fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
         Mapped::new(pd, len, bindings::DMA_TO_DEVICE).map(Self)
     }
 
-    /// The size of the buffer.
     #[inline]
-    pub fn capacity(&self) -> usize {
+    pub(super) fn capacity(&self) -> usize {
         self.0.buffer.len()
     }
 
-    /// The whole buffer.
+    /// # Safety
+    ///
+    /// The device must be done with the buffer's last Send.
     #[inline]
-    pub fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: The bytes are initialised, and the device uses them only while they are posted.
+    pub(super) unsafe fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: The bytes are initialised, and the device is not using them by the contract.
         unsafe { slice::from_raw_parts_mut(self.0.buffer.as_ptr(), self.capacity()) }
     }
 
@@ -110,24 +106,35 @@ impl SendBuffer {
     }
 }
 
-/// A buffer to receive into.
-///
 /// # Invariants
 ///
 /// `received` is at most the buffer's length.
-pub struct RecvBuffer {
-    pub(super) mapped: Mapped,
+struct Received {
+    mapped: Mapped,
     received: usize,
 }
 
+/// A buffer to receive into.
+#[doc(alias = "rpcrdma_rep")]
+pub struct RecvBuffer(KBox<Received>);
+
 impl RecvBuffer {
     /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    pub fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+    #[cold]
+    pub(super) fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
         // INVARIANT: Nothing has been received.
-        Ok(Self {
+        let buffer = Received {
             mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE)?,
             received: 0,
-        })
+        };
+        Ok(Self(memalloc::without_fs(|| {
+            KBox::new(buffer, GFP_KERNEL | __GFP_NOWARN)
+        })?))
+    }
+
+    #[inline]
+    pub(super) fn is_in(&self, pd: &Arc<ProtectionDomain>) -> bool {
+        Arc::ptr_eq(&self.0.mapped.pd, pd)
     }
 
     /// The message that the buffer last received.
@@ -135,22 +142,22 @@ impl RecvBuffer {
     pub fn message(&self) -> &[u8] {
         // SAFETY: The range is in bounds and initialised. The device writes to it only while it is
         // posted, and the peer has no key to it.
-        unsafe { slice::from_raw_parts(self.mapped.buffer.as_ptr(), self.received) }
+        unsafe { slice::from_raw_parts(self.0.mapped.buffer.as_ptr(), self.0.received) }
     }
 
     #[inline]
     pub(super) fn hand_over(&mut self) -> bindings::ib_sge {
-        let touched = core::mem::take(&mut self.received);
-        self.mapped.hand_over(touched, usize::MAX)
+        let touched = core::mem::take(&mut self.0.received);
+        self.0.mapped.hand_over(touched, usize::MAX)
     }
 
     /// Takes a message of `len` bytes over from the device.
     #[inline]
     pub(super) fn take_back(&mut self, len: usize) {
-        let mapped = &self.mapped;
+        let Received { mapped, received } = &mut *self.0;
         // INVARIANT: It is cut to the buffer's length.
-        self.received = len.min(mapped.buffer.len());
-        let (device, len) = (mapped.pd.device().as_raw(), self.received);
+        *received = len.min(mapped.buffer.len());
+        let (device, len) = (mapped.pd.device().as_raw(), *received);
         if len > 0 {
             // SAFETY: The range is within the mapping.
             unsafe {

@@ -5,8 +5,8 @@
 //! A connection goes [`ResolvingId`] → [`ResolvedId`] → [`ConnectingId`] → [`ConnectedId`] → [`Endpoint`].
 //! Dropping any of them tears down what exists so far.
 //!
-//! Posting moves memory into the [`QueuePair`], and a completion or the teardown
-//! hands it back through the [`Handler`].
+//! The [`QueuePair`] has a request for each slot, which owns what the slot has posted. A completion
+//! or the teardown tells the [`Handler`] when the device is done with that.
 //!
 //! # Examples
 //!
@@ -24,17 +24,24 @@ mod counts;
 mod cq_workqueue;
 mod dma;
 mod mr;
+mod mr_pool;
 mod pd;
 mod qp;
+mod recv_queue;
+mod request;
+mod send_queue;
 
 pub use cm::{CmEvent, CmEventHandler, ConnectError, Rejection};
-pub use completion::{Failure, Handler, Invalidation, WcStatus, Work};
+pub use completion::{CompletionContext, Failure, Handler, Invalidation, WcStatus, Work};
 pub use connect::{
     ConnectConfig, ConnectedId, ConnectingId, Poll, ResolvedId, ResolvingId, RouteConfig,
 };
 pub use counts::{counts, ResourceCounts};
 pub use cq_workqueue::CqWorkqueue;
-pub use dma::{RecvBuffer, SendBuffer};
-pub use mr::{FreeMrs, MappedMrs, RemoteSegment};
+pub use dma::RecvBuffer;
+pub use mr::RemoteSegment;
+pub use mr_pool::MrConfig;
 pub use pd::{Device, ProtectionDomain};
-pub use qp::{Endpoint, PostError, QueuePair, SendWork};
+pub use qp::{Endpoint, Fencing, QueueConfig, QueuePair};
+pub use request::{IdleRequest, LentRequest};
+pub use send_queue::{PostError, SendQueueGuard};

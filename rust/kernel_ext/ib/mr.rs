@@ -2,16 +2,15 @@
 
 //! Memory regions, through which the peer reaches lent memory.
 //!
-//! An MR's state is the type that holds it:
-//!
 //! | Holder        | State                                      |
 //! |---------------|--------------------------------------------|
-//! | [`FreeMrs`]   | describes no memory                        |
-//! | [`MappedMrs`] | has a loan and a mapping, but no valid key |
-//! | `QueuePair`   | registered, or being invalidated           |
+//! | `MrPool`      | describes no memory                        |
+//! | `IdleRequest` | has a loan and a mapping, but no valid key |
+//! | `LentRequest` | registered, or invalidated by the peer     |
+//! | a fence       | being invalidated                          |
 //!
-//! The queue pair lets go of an MR only when its key is known to be invalid, or destroys it when
-//! the connection is gone. Either way the mapping ends before the loan does.
+//! An MR returns to the pool only when its key is known to be invalid, or is destroyed when the
+//! connection is gone. Either way the mapping ends before the loan does.
 
 use super::{
     counts::{MAPPINGS, MRS},
@@ -20,7 +19,6 @@ use super::{
 use crate::{
     bindings,
     buffer::Buffer,
-    compat::ENOBUFS,
     loan::{Access, Loan, Span},
 };
 use core::{
@@ -29,9 +27,6 @@ use core::{
     ptr::NonNull,
 };
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
-
-/// The MRs of one Send lie this far apart, so that a capture tells them apart by address too.
-const MR_ADDRESS_BITS: u32 = 21;
 
 /// How the peer addresses a run of lent memory.
 #[derive(Clone, Copy, Debug)]
@@ -48,7 +43,7 @@ struct Mapping {
     entries: c_int,
     dma_entries: c_int,
     access: Access,
-    _loan: Loan,
+    loan: Loan,
 }
 
 impl Mapping {
@@ -60,7 +55,7 @@ impl Mapping {
     }
 }
 
-/// Only a [`List`] follows and frees these. Without drop code of their own, they are cheap to move.
+/// Only an [`MrList`] follows and frees these. Without drop code of their own, they are cheap to move.
 type Next = ManuallyDrop<Option<KBox<Mr>>>;
 
 /// # Invariants
@@ -68,7 +63,8 @@ type Next = ManuallyDrop<Option<KBox<Mr>>>;
 /// - `table` has room for a scatterlist of `capacity` entries, and at least one.
 /// - `raw` is valid, in `pd` and of that capacity. It is `None` in a domain with a global key.
 /// - With a `mapping`, that many entries of `table` are mapped and covered by its loan.
-struct Mr {
+#[doc(alias = "ib_mr")]
+pub(super) struct Mr {
     next: Next,
     raw: Option<NonNull<bindings::ib_mr>>,
     table: Buffer,
@@ -79,8 +75,8 @@ struct Mr {
     /// Whether the device has seen the key. Only then is it changed, so that it cannot come round to
     /// the one that the device still has.
     key_used: bool,
-    /// Room for building a chain of work requests.
-    work: bindings::ib_reg_wr,
+    /// Where its pool keeps it.
+    place: usize,
     pd: Arc<ProtectionDomain>,
 }
 
@@ -88,8 +84,12 @@ struct Mr {
 unsafe impl Send for Mr {}
 
 impl Mr {
-    fn new(pd: &Arc<ProtectionDomain>, pages: u32) -> Result<KBox<Self>> {
-        let capacity = usize::try_from(pages.max(1))?;
+    pub(super) fn new(
+        pd: &Arc<ProtectionDomain>,
+        pages: usize,
+        place: usize,
+    ) -> Result<KBox<Self>> {
+        let capacity = pages.max(1);
         let size = capacity.checked_mul(size_of::<bindings::scatterlist>());
         let table = Buffer::new(size.ok_or(EINVAL)?, bindings::GFP_NOFS_BRIEF)?;
 
@@ -102,8 +102,7 @@ impl Mr {
             mapping: None,
             registered: false,
             key_used: true,
-            // SAFETY: A work request is integers and pointers, for which zero is valid.
-            work: unsafe { mem::zeroed() },
+            place,
             pd: pd.clone(),
         };
         let mut mr = KBox::new(mr, GFP_KERNEL | __GFP_NOWARN)?;
@@ -113,15 +112,23 @@ impl Mr {
                 true => bindings::IB_MR_TYPE_SG_GAPS,
                 false => bindings::IB_MR_TYPE_MEM_REG,
             };
-            let entries = pages
-                .max(1)
-                .checked_mul(pd.device().list_entries_per_page());
+            let entries = u32::try_from(capacity)?.checked_mul(pd.device().list_entries_per_page());
             // SAFETY: The domain is valid.
             let raw = unsafe { bindings::ib_alloc_mr(pd.as_raw(), kind, entries.ok_or(EINVAL)?) };
             mr.raw = Some(NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?);
             MRS.add(1);
         }
         Ok(mr)
+    }
+
+    #[inline]
+    pub(super) fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    #[inline]
+    pub(super) fn place(&self) -> usize {
+        self.place
     }
 
     #[inline]
@@ -143,7 +150,11 @@ impl Mr {
 
     /// Describes as much of the front of `spans` as one MR can, and takes that off them.
     /// The peer will find the first page at `base`, which is page aligned.
-    fn map(&mut self, spans: &mut [Span<'_>], base: u64) -> Result {
+    ///
+    /// # Safety
+    ///
+    /// The MR must not be mapped, and must have no key that is or will be valid.
+    pub(super) unsafe fn map(&mut self, spans: &mut [Span<'_>], base: u64) -> Result {
         let mut most = self.capacity;
         loop {
             let (entries, len) = self.map_entries(spans, most)?;
@@ -160,7 +171,8 @@ impl Mr {
                 // for another MR, and must not stay mapped here: unmapping that copy would
                 // overwrite what the peer has written to the other.
                 Err(before_gap) => {
-                    self.unmap();
+                    // SAFETY: No key is valid by the contract.
+                    unsafe { self.unmap() };
                     if !(1..entries).contains(&before_gap) {
                         return Err(EIO);
                     }
@@ -219,7 +231,7 @@ impl Mr {
             entries: count,
             dma_entries,
             access,
-            _loan: first.borrow(),
+            loan: first.borrow(),
         });
         Ok((entries, total))
     }
@@ -251,7 +263,8 @@ impl Mr {
     }
 
     /// Calls `each` with every segment of a mapped MR, in order.
-    fn segments(&self, mut each: impl FnMut(RemoteSegment)) {
+    #[inline]
+    pub(super) fn segments(&self, mut each: impl FnMut(RemoteSegment)) {
         if let Some(raw) = self.raw.map(NonNull::as_ptr) {
             // SAFETY: `raw` is valid, and only `map` changes these fields.
             let (key, len, address) = unsafe { ((*raw).rkey, (*raw).length as u32, (*raw).iova) };
@@ -277,48 +290,65 @@ impl Mr {
         run.into_iter().for_each(each);
     }
 
-    /// Ends the mapping, then the loan. The peer must have no way to the memory.
-    fn unmap(&mut self) {
-        if let Some(mapping) = self.mapping.take() {
-            let (device, direction) = (
-                self.pd.device().as_raw(),
-                Mapping::direction(mapping.access),
-            );
-            // SAFETY: These are the arguments that the table was mapped with.
-            unsafe { bindings::ib_dma_unmap_sg(device, self.entry(0), mapping.entries, direction) };
-            MAPPINGS.add(-1);
-        }
+    /// Ends the mapping, and returns its loan.
+    ///
+    /// # Safety
+    ///
+    /// The MR must have no key that is or will be valid.
+    #[inline]
+    pub(super) unsafe fn unmap(&mut self) -> Option<Loan> {
+        self.registered = false;
+        let mapping = self.mapping.take()?;
+        let (device, direction) = (
+            self.pd.device().as_raw(),
+            Mapping::direction(mapping.access),
+        );
+        // SAFETY: These are the arguments that the table was mapped with.
+        unsafe { bindings::ib_dma_unmap_sg(device, self.entry(0), mapping.entries, direction) };
+        MAPPINGS.add(-1);
+        Some(mapping.loan)
     }
 }
 
 impl Drop for Mr {
     fn drop(&mut self) {
         if let Some(raw) = self.raw {
-            // SAFETY: `raw` is valid. While work that names it is posted, the queue pair owns it.
+            // SAFETY: `raw` is valid. While work that names it is posted, a request owns it.
             unsafe { bindings::ib_dereg_mr(raw.as_ptr()) };
             MRS.add(-1);
         }
-        self.unmap();
+        // SAFETY: The key has gone with `raw`.
+        unsafe { self.unmap() };
     }
 }
 
 /// A stack of MRs. Dropping one that is not empty sleeps.
 #[derive(Default)]
-struct List {
+pub(super) struct MrList {
     top: Next,
     len: u32,
 }
 
-impl List {
+impl MrList {
     #[inline]
-    fn push(&mut self, mut mr: KBox<Mr>) -> &mut Mr {
+    pub(super) fn len(&self) -> u32 {
+        self.len
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.top.is_none()
+    }
+
+    #[inline]
+    pub(super) fn push(&mut self, mut mr: KBox<Mr>) -> &mut Mr {
         mr.next = mem::take(&mut self.top);
         self.len += 1;
         self.top.get_or_insert(mr)
     }
 
     #[inline]
-    fn pop(&mut self) -> Option<KBox<Mr>> {
+    pub(super) fn pop(&mut self) -> Option<KBox<Mr>> {
         let mut mr = self.top.take()?;
         self.top = mem::take(&mut mr.next);
         self.len -= 1;
@@ -330,6 +360,7 @@ impl List {
         while self.pop().is_some() {}
     }
 
+    #[inline]
     fn for_each(&mut self, mut each: impl FnMut(&mut Mr)) {
         let mut next = self.top.as_deref_mut();
         while let Some(mr) = next {
@@ -337,132 +368,23 @@ impl List {
             next = mr.next.as_deref_mut();
         }
     }
-}
 
-impl Drop for List {
-    #[inline]
-    fn drop(&mut self) {
-        if self.top.is_some() {
-            self.destroy();
-        }
-    }
-}
-
-/// MRs that are ready to be mapped. Dropping them sleeps.
-#[derive(Default)]
-#[doc(alias("ib_mr", "ib_alloc_mr"))]
-pub struct FreeMrs(List);
-
-impl FreeMrs {
-    /// Allocates one MR for up to `pages` pages. This may sleep.
-    pub fn new(pd: &Arc<ProtectionDomain>, pages: u32) -> Result<Self> {
-        let mut list = List::default();
-        list.push(Mr::new(pd, pages)?);
-        Ok(Self(list))
-    }
-
-    /// The number of MRs.
-    #[inline]
-    pub fn count(&self) -> u32 {
-        self.0.len
-    }
-
-    /// The most pages in the MR that was added last.
-    #[inline]
-    pub fn pages(&self) -> usize {
-        self.0.top.as_ref().map_or(0, |mr| mr.capacity)
-    }
-
-    /// Takes out the MR that was added last.
-    #[inline]
-    pub fn take_one(&mut self) -> Option<Self> {
-        let mut list = List::default();
-        list.push(self.0.pop()?);
-        Some(Self(list))
-    }
-
-    /// Adds all of `other`.
-    #[inline]
-    pub fn append(&mut self, mut other: Self) {
-        while let Some(mr) = other.0.pop() {
-            self.0.push(mr);
-        }
-    }
-}
-
-/// The MRs that one Send will register. Dropping them sleeps.
-#[derive(Default)]
-#[doc(alias = "ib_map_mr_sg")]
-pub struct MappedMrs(List);
-
-impl MappedMrs {
-    /// Moves an MR here from `free`, maps it to as much of the front of `spans` as it can hold,
-    /// and takes that off them. `each` gets the resulting segments in order.
+    /// Marks each key as valid, and returns a chain that registers them and ends with `last`.
     ///
-    /// If the device allows, the addresses that the peer sees are made from `iova_high`, not from where the
-    /// memory is. On an error the MR stays in `free`.
-    pub fn map(
+    /// The chain lies in `works`, which must have an entry for each key.
+    #[inline]
+    pub(super) fn registrations(
         &mut self,
-        free: &mut FreeMrs,
-        spans: &mut [Span<'_>],
-        iova_high: u32,
-        each: impl FnMut(RemoteSegment),
-    ) -> Result {
-        let mut mr = free.0.pop().ok_or(ENOBUFS)?;
-        let base = (u64::from(iova_high) << 32) | u64::from(self.0.len << MR_ADDRESS_BITS);
-        let result = mr.map(spans, base);
-        match result {
-            Ok(()) => self.0.push(mr).segments(each),
-            Err(_) => _ = free.0.push(mr),
-        }
-        result
-    }
-
-    /// The number of MRs.
-    #[inline]
-    pub fn count(&self) -> u32 {
-        self.0.len
-    }
-
-    /// Ends the mappings and gives the memory back to its owner.
-    #[inline]
-    pub fn unmap(mut self) -> FreeMrs {
-        self.0.for_each(Mr::unmap);
-        FreeMrs(self.0)
-    }
-
-    #[inline]
-    pub(super) fn are_in(&mut self, pd: &Arc<ProtectionDomain>) -> bool {
-        let mut all = true;
-        self.0.for_each(|mr| all &= Arc::ptr_eq(&mr.pd, pd));
-        all
-    }
-}
-
-/// MRs whose registration has been posted. Only the queue pair has them.
-#[derive(Default)]
-pub(super) struct PostedMrs(List);
-
-impl PostedMrs {
-    #[inline]
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.len == 0
-    }
-
-    /// Takes over `mapped`, and returns a chain of its registrations that ends with `last`.
-    ///
-    /// `self` must be empty. The chain is valid until `self` is next used.
-    #[inline]
-    pub(super) fn register(
-        &mut self,
-        mapped: MappedMrs,
+        works: &mut [bindings::ib_reg_wr],
         cqe: *mut bindings::ib_cqe,
         last: *mut bindings::ib_send_wr,
     ) -> *mut bindings::ib_send_wr {
-        self.0 = mapped.0;
-        let mut first = last;
-        self.0.for_each(|mr| {
+        let (mut first, mut works) = (last, works.iter_mut());
+        self.for_each(|mr| {
             let (Some(raw), Some(key), Some(mapping)) = (mr.raw, mr.key(), &mr.mapping) else {
+                return;
+            };
+            let Some(work) = works.next() else {
                 return;
             };
             let access = match mapping.access {
@@ -471,13 +393,13 @@ impl PostedMrs {
             };
             mr.registered = true;
             mr.key_used = true;
-            mr.work = bindings::ib_reg_wr {
+            *work = bindings::ib_reg_wr {
                 wr: work_request(bindings::IB_WR_REG_MR, cqe, false, first),
                 mr: raw.as_ptr(),
                 key,
                 access: access as c_int,
             };
-            first = &raw mut mr.work.wr;
+            first = ptr::from_mut(work).cast();
         });
         first
     }
@@ -485,15 +407,26 @@ impl PostedMrs {
     /// Whether `key` is a valid key of one of these.
     pub(super) fn have(&mut self, key: u32) -> bool {
         let mut found = false;
-        self.0.for_each(|mr| found |= mr.answers_to(key));
+        self.for_each(|mr| found |= mr.answers_to(key));
+        found
+    }
+
+    #[inline]
+    pub(super) fn have_valid_key(&mut self) -> bool {
+        let mut found = false;
+        self.for_each(|mr| found |= mr.registered);
         found
     }
 
     /// Notes that the peer has invalidated `key`, and says whether it was one of these.
+    ///
+    /// # Safety
+    ///
+    /// The device must have confirmed that the key was registered, and now is invalid.
     #[inline]
-    pub(super) fn invalidated(&mut self, key: u32) -> bool {
+    pub(super) unsafe fn set_invalidated(&mut self, key: u32) -> bool {
         let mut found = false;
-        self.0.for_each(|mr| {
+        self.for_each(|mr| {
             if mr.answers_to(key) {
                 mr.registered = false;
                 found = true;
@@ -505,35 +438,36 @@ impl PostedMrs {
     /// Returns a chain that invalidates every valid key, and its length. Its last request is
     /// signalled and completes to `last_cqe`.
     ///
-    /// The chain is valid until `self` is next used, other than by moving it.
+    /// The chain lies in `works`, which must be as long as it was for the registrations.
     #[inline]
     pub(super) fn invalidations(
         &mut self,
-        cqe: *mut bindings::ib_cqe,
-        last_cqe: *mut bindings::ib_cqe,
+        works: &mut [bindings::ib_reg_wr],
+        [cqe, last_cqe]: [*mut bindings::ib_cqe; 2],
     ) -> (*mut bindings::ib_send_wr, u32) {
-        let (mut first, mut len) = (ptr::null_mut(), 0);
-        self.0.for_each(|mr| {
-            let Some(key) = mr.key().filter(|_| mr.registered) else {
+        let (mut first, mut len, mut works) = (ptr::null_mut(), 0, works.iter_mut());
+        self.for_each(|mr| {
+            let key = mr.key().filter(|_| mr.registered);
+            let Some((key, work)) = key.and_then(|key| Some((key, works.next()?))) else {
                 return;
             };
             let is_last = len == 0;
             let cqe = if is_last { last_cqe } else { cqe };
-            mr.work.wr = work_request(bindings::IB_WR_LOCAL_INV, cqe, is_last, first);
-            mr.work.wr.ex.invalidate_rkey = key;
-            first = &raw mut mr.work.wr;
+            work.wr = work_request(bindings::IB_WR_LOCAL_INV, cqe, is_last, first);
+            work.wr.ex.invalidate_rkey = key;
+            first = &raw mut work.wr;
             len += 1;
         });
         (first, len)
     }
+}
 
-    /// # Safety
-    ///
-    /// The device must have confirmed that every key is invalid.
+impl Drop for MrList {
     #[inline]
-    pub(super) unsafe fn release(mut self) -> FreeMrs {
-        self.0.for_each(|mr| mr.registered = false);
-        MappedMrs(self.0).unmap()
+    fn drop(&mut self) {
+        if self.top.is_some() {
+            self.destroy();
+        }
     }
 }
 

@@ -27,6 +27,7 @@ impl Device {
         self.0.get()
     }
 
+    #[inline]
     pub(super) fn attributes(&self) -> &bindings::ib_device_attr {
         // SAFETY: The device is valid, and its attributes do not change once it is registered.
         unsafe { &(*self.as_raw()).attrs }
@@ -113,6 +114,7 @@ impl Device {
     }
 
     /// Whether a memory region can be made of pieces that do not fill their pages.
+    #[inline]
     pub fn registers_gaps(&self) -> bool {
         self.attributes().kernel_cap_flags & u64::from(bindings::IBK_SG_GAPS_REG) != 0
     }
@@ -186,6 +188,7 @@ impl ProtectionDomain {
     }
 
     /// The key to all of memory, if the domain was made with one.
+    #[inline]
     pub(super) fn global_key(&self) -> Option<u32> {
         // SAFETY: `raw` is valid, and the fields do not change.
         let (flags, key) = unsafe { ((*self.as_raw()).flags, (*self.as_raw()).unsafe_global_rkey) };

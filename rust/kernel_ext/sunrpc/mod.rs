@@ -31,6 +31,7 @@ mod client;
 mod operations;
 mod reply;
 mod slot;
+mod slot_pool;
 #[cfg(CONFIG_XPRTRDMA_RUST_KUNIT_TEST)]
 pub mod testing;
 mod wait;
@@ -42,6 +43,7 @@ pub use class::{Class, Registration};
 pub use client::Client;
 pub use reply::{CompletableRqst, Payload, PinnedRqst};
 pub use slot::{FreeSlot, SlotRequest, Slots};
+pub use slot_pool::{SlotHold, SlotPool};
 pub use xprt::{Counters, SendLocked, Xprt, XprtHandle};
 
 use crate::bindings;

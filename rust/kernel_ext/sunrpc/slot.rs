@@ -140,7 +140,7 @@ impl Slots {
 
 /// A slot that SUNRPC is not using. Slots are numbered from zero, in the order they were added.
 #[must_use]
-pub struct FreeSlot(usize);
+pub struct FreeSlot(pub(super) usize);
 
 impl FreeSlot {
     /// The slot's number.
@@ -192,11 +192,13 @@ impl<T: Transport> Xprt<T> {
 
     /// # Safety
     ///
-    /// SUNRPC must be done with the request of `slot`, and its loans must be back.
+    /// `slot` must be one of ours. SUNRPC must be done with its request, and its loans must be back.
+    #[inline]
     pub(super) unsafe fn release(&self, slot: &Slot) -> FreeSlot {
         // SAFETY: Nothing uses the buffers any more.
         if let Some(buffers) = unsafe { &mut (*slot.memory.get()).buffers }.take() {
-            self.buffer_pool.put(buffers);
+            // SAFETY: `alloc_buffers` has taken them from this pool.
+            unsafe { self.buffer_pool.put(buffers) };
         }
         slot.enter(Phase::Free);
         FreeSlot(slot.index)

@@ -45,7 +45,7 @@ pub struct Xprt<T: Transport> {
     pub(super) switch_id: Atomic<u32>,
     pub(super) strings: Strings,
     pub(super) slots: KVVec<Slot>,
-    pub(super) buffer_pool: Pin<KBox<BufferPool>>,
+    pub(super) buffer_pool: BufferPool,
     data: Arc<T>,
     /// `XPRT_LOCKED` is not enough: `rpc_sysfs_xprt_del_xprt()` releases it for a main transport
     /// without having taken it, also while `xprt_autoclose()` has it.
@@ -333,6 +333,11 @@ impl<T: Transport> Xprt<T> {
     pub fn write_space(&self) {
         // SAFETY: The transport is valid.
         unsafe { bindings::xprt_write_space(self.as_raw()) };
+    }
+
+    /// Frees the buffers for calls and replies that are neither in use nor reserved.
+    pub fn shrink_buffers(&self) {
+        self.buffer_pool.shrink();
     }
 
     /// A snapshot of the counters.

@@ -2,6 +2,7 @@
 
 //! One path: its state, and what it has carried.
 
+use super::traffic::{Totals, Traffic, TrafficMeter};
 use crate::{
     cause::Cause,
     proto::{
@@ -31,8 +32,7 @@ pub(crate) struct Path {
     pub(crate) name: CString,
     /// Follows `state`, for the send path.
     down: AtomicFlag,
-    pub(crate) calls: Counter,
-    pub(crate) bytes: Counter,
+    traffic: Arc<Traffic>,
     /// Attempts to connect and tests that failed, and connections that were lost.
     pub(crate) errors: Counter,
     /// In microseconds, smoothed. It is zero until a call has been timed.
@@ -85,12 +85,12 @@ impl Path {
     }
 
     fn named(pair: Pair, name: CString) -> Result<Arc<Self>> {
+        let traffic = Traffic::new()?;
         let path = pin_init!(Self {
             pair,
             name,
             down: AtomicFlag::new(false),
-            calls: Counter::default(),
-            bytes: Counter::default(),
+            traffic,
             errors: Counter::default(),
             round_trip: Atomic::new(0),
             adapter: Atomic::new(NO_ADAPTER),
@@ -99,6 +99,17 @@ impl Path {
         Arc::pin_init(path, GFP_KERNEL)
     }
 
+    /// Counts for a new connection over `path`, unless the routing table chooses that.
+    pub(crate) fn meter(path: &Arc<Self>) -> Result<Option<TrafficMeter>> {
+        let is_listed = !path::Path::is_routed(path);
+        (is_listed.then(|| TrafficMeter::new(&path.traffic))).transpose()
+    }
+
+    pub(crate) fn traffic(&self) -> Totals {
+        self.traffic.totals()
+    }
+
+    #[inline]
     pub(crate) fn is_down(&self) -> bool {
         self.down.load(Relaxed)
     }
@@ -133,7 +144,7 @@ impl Path {
     }
 
     pub(crate) fn trace(&self) {
-        let (seen, calls, bytes) = (self.snapshot(), self.calls.get(), self.bytes.get());
+        let (seen, Totals { calls, bytes }) = (self.snapshot(), self.traffic());
         let (state, transports, failovers) = (seen.state_name(), seen.transports, seen.failovers);
         trace::path(&self.name, state, transports, calls, bytes, failovers);
     }

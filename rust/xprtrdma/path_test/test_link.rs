@@ -8,8 +8,8 @@ use crate::{
     proto::{
         call::{Header, Offer},
         identity::{Answer, Question},
-        plan::{CallMode, ReplyMode, Thresholds},
-        private_data::{self, MIN_THRESHOLD},
+        plan::{CallMode, Thresholds},
+        private_data,
         recovery::{path_test::PATIENCE, resend::FULL_PACKET},
         reply::{self, Body, Message},
         wire::{Writer, Xid},
@@ -26,9 +26,9 @@ use kernel::{
 };
 use kernel_ext::{
     ib::{
-        self, CmEventHandler, ConnectConfig, ConnectError, ConnectedId, ConnectingId, CqWorkqueue,
-        Endpoint, Failure, FreeMrs, Invalidation, MappedMrs, QueuePair, RecvBuffer, ResolvedId,
-        SendBuffer, SendWork,
+        self, CmEventHandler, CompletionContext, ConnectConfig, ConnectError, ConnectedId,
+        ConnectingId, CqWorkqueue, Endpoint, Failure, Invalidation, MrConfig, QueueConfig,
+        QueuePair, RecvBuffer, ResolvedId,
     },
     random,
 };
@@ -36,10 +36,6 @@ use kernel_ext::{
 const THRESHOLDS: Thresholds = Thresholds {
     send: FULL_PACKET,
     recv: FULL_PACKET,
-};
-const NO_OFFER: Offer<'_> = Offer {
-    mode: ReplyMode::Inline,
-    segments: &[],
 };
 
 #[pin_data]
@@ -52,20 +48,34 @@ struct Mailbox {
 }
 
 impl ib::Handler for Mailbox {
+    type RequestData = ();
+    type SqState = ();
+    type RecvState = ();
     type SendContext = ();
     type FenceContext = ();
 
-    fn received(qp: &QueuePair<Self>, buffer: RecvBuffer, _: Option<Invalidation<'_, Self>>) {
+    fn request_data() -> Result {
+        Ok(())
+    }
+
+    fn received(
+        context: &mut CompletionContext<'_, Self>,
+        buffer: RecvBuffer,
+        _: Option<Invalidation<'_, Self>>,
+    ) {
+        // For the next call, which finds out if this has failed.
+        let _ = context.post_receives(1);
+        let qp = context.qp();
         *qp.reply.lock() = Some(buffer);
         qp.signal.changed();
     }
 
-    fn sent(qp: &QueuePair<Self>, _: SendBuffer, (): ()) {
+    fn sent(qp: &QueuePair<Self>, (): &mut (), (): ()) {
         qp.is_acknowledged.store(true, Relaxed);
         qp.signal.changed();
     }
 
-    fn fenced(_: &QueuePair<Self>, _: FreeMrs, (): ()) {}
+    fn fenced(_: &mut CompletionContext<'_, Self>, (): ()) {}
 
     fn failed(qp: &QueuePair<Self>, _: Failure) {
         qp.has_failed.store(true, Relaxed);
@@ -87,7 +97,7 @@ impl Reply {
     pub(super) fn answer(&self, question: &Question) -> Answer<'_> {
         let message = self.0.message();
         let body = match reply::parse(message) {
-            Ok(Message::Reply(reply)) => reply.check(NO_OFFER).map(|checked| checked.body).ok(),
+            Ok(Message::Reply(reply)) => reply.check(Offer::NONE).map(|checked| checked.body).ok(),
             _ => None,
         };
         match body {
@@ -124,11 +134,19 @@ impl TestLink {
             has_failed: AtomicFlag::new(false),
             signal: signal.clone(),
         });
+        let config = QueueConfig {
+            slots: 1,
+            sends: 1,
+            send_buffer_len: THRESHOLDS.send,
+            recv_buffer_len: THRESHOLDS.recv,
+            receives: 1,
+            mrs: MrConfig::default(),
+        };
         Ok(Self {
             send_threshold: private_data::negotiate(THRESHOLDS, link.private_data()).send,
             roce_mtu: link.roce_mtu(),
             has_credit: true,
-            endpoint: Endpoint::new(link, 1, 1, mailbox)?,
+            endpoint: Endpoint::new(link, &config, (), mailbox)?,
         })
     }
 
@@ -155,33 +173,30 @@ impl TestLink {
             .then_some(())
             .ok_or(EBUSY)?;
         let qp = self.endpoint.queue_pair();
-        let mut receive = KVVec::new();
-        receive.push(RecvBuffer::new(qp.pd(), THRESHOLDS.recv)?, GFP_KERNEL)?;
-        qp.post_receives(&mut receive, 1)?;
+        if qp.receives_posted() == 0 {
+            return Err(ENOMEM);
+        }
+        *qp.reply.lock() = None;
 
-        let mut buffer = SendBuffer::new(qp.pd(), padded_len.unwrap_or(MIN_THRESHOLD))?;
-        let (capacity, xid) = (buffer.capacity(), Xid(random::get_u64() as u32));
+        let mut request = qp.idle_request(0).ok_or(EBUSY)?;
+        let (bytes, ()) = request.buffer_and_data();
+        // Padding must not repeat the last call.
+        bytes.fill(0);
+        let (capacity, xid) = (bytes.len(), Xid(random::get_u64() as u32));
         let header = Header {
             xid,
             credits: 1,
             mode: CallMode::Inline,
             reads: &[],
-            offer: NO_OFFER,
+            offer: Offer::NONE,
         };
-        let mut out = Writer(header.encode(buffer.bytes_mut()).ok_or(EMSGSIZE)?);
+        let mut out = Writer(header.encode(bytes).ok_or(EMSGSIZE)?);
         encode(xid, &mut out).ok_or(EMSGSIZE)?;
         let len = padded_len.unwrap_or(capacity - out.0.len());
 
         qp.is_acknowledged.store(false, Relaxed);
-        let work = SendWork {
-            slot: 0,
-            mrs: MappedMrs::default(),
-            buffer,
-            len,
-            signalled: true,
-            context: (),
-        };
-        qp.post_send(work).map_err(|_| EIO)?;
+        let posted = qp.lock_sq().post_send(request, len, true, ());
+        posted.map_err(|_| EIO)?;
 
         let deadline = table.now() + PATIENCE;
         while let left @ 1.. = deadline.saturating_sub(table.now()) {

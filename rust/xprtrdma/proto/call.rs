@@ -18,6 +18,19 @@ pub(crate) struct Offer<'a> {
     pub(crate) segments: &'a [Segment],
 }
 
+impl Offer<'_> {
+    /// That of a call whose reply comes inline.
+    pub(crate) const NONE: Self = Self {
+        mode: ReplyMode::Inline,
+        segments: &[],
+    };
+
+    pub(crate) fn bytes(&self) -> usize {
+        let lengths = self.segments.iter().map(|segment| segment.length as usize);
+        lengths.fold(0, usize::wrapping_add)
+    }
+}
+
 /// The length of a header with these many segments. It holds for replies too, which return the
 /// offered chunk and have no Read list.
 pub(crate) const fn header_len(reads: usize, reply: ReplyMode, offered: usize) -> usize {

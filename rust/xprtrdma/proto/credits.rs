@@ -2,7 +2,10 @@
 
 //! Flow control (RFC 8166, section 3.3), and the Receives that must back it.
 
-use super::reply::{Checked, Fault};
+use super::{
+    limits::BACKCHANNEL_CREDITS,
+    reply::{Checked, Fault},
+};
 
 /// How many calls may await a reply. Never zero, which would stall the connection for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,6 +37,12 @@ pub(crate) fn new_credits(
     let granted = outcome.map_or(current, |checked| Credits::granted(checked.grant, max));
     let covered = post_recvs(granted);
     (outcome.is_ok() && covered != current).then_some(covered)
+}
+
+/// The Receives that must be posted for the server to use `credits`, and to send its callbacks.
+pub(crate) fn receives_needed(credits: Credits, serves_callbacks: bool) -> u32 {
+    let callbacks = u32::from(serves_callbacks) * BACKCHANNEL_CREDITS;
+    credits.get().saturating_add(callbacks)
 }
 
 /// How many Receives to post so that `posted` covers `needed`.

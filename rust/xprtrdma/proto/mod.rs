@@ -4,10 +4,8 @@
 //!
 //! Only `core` is used here, so `tools/testing/proto` tests these very files on the host.
 
-pub(crate) mod awaited;
 pub(crate) mod call;
 pub(crate) mod credits;
-pub(crate) mod holders;
 pub(crate) mod identity;
 pub(crate) mod limits;
 pub(crate) mod path_list;

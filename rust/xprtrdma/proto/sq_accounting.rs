@@ -19,7 +19,7 @@ pub(crate) struct SqAccounting {
     limits: Limits,
     /// Any call has room while less than this is used.
     ceiling: Usage,
-    /// Unswept Sends with their registrations, and the invalidations that they may yet need.
+    /// Unretired Sends with their registrations, and the invalidations that they may yet need.
     used: Usage,
     /// What was posted after the last signalled Send.
     unsignalled: Usage,
@@ -34,8 +34,15 @@ pub(crate) struct SendWrs(u32);
 
 /// The entries kept for invalidating one call's MRs, so that doing so never has to wait.
 #[must_use]
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct InvWrs(u32);
+
+impl InvWrs {
+    /// For [`SqAccounting::fenced`], which may get the sum of several.
+    pub(crate) fn into_count(self) -> u32 {
+        self.0
+    }
+}
 
 #[derive(Debug)]
 pub(crate) struct Admission {
@@ -81,7 +88,7 @@ impl SqAccounting {
         ends
     }
 
-    /// Charges for a Send with `mrs` registrations. An `force_signal` one is always signalled.
+    /// Charges for a Send with `mrs` registrations. With `force_signal` it is always signalled.
     pub(crate) fn admit(&mut self, mrs: u32, force_signal: bool) -> Option<Admission> {
         if mrs > self.limits.mrs_per_call || !self.has_room() {
             return None;
@@ -110,7 +117,7 @@ impl SqAccounting {
         self.used.work -= wrs.0;
     }
 
-    pub(crate) fn fenced(&mut self, wrs: InvWrs) {
-        self.used.work -= wrs.0;
+    pub(crate) fn fenced(&mut self, entries: u32) {
+        self.used.work -= entries;
     }
 }

@@ -4,14 +4,10 @@
 
 use crate::{
     proto::{
-        awaited::Awaited,
         credits::{new_credits, receives_to_post, Credits},
-        holders::SendHold,
         limits::{DeviceLimits, Limits},
-        plan::ReplyMode,
         reply::{Body, Checked, Fault},
         sq_accounting::SqAccounting,
-        wire::Xid,
     },
     support::*,
 };
@@ -45,39 +41,6 @@ fn window_follows_good_replies_as_far_as_receives_are_posted() {
         prop_assert_eq!(changed.map_or(current, Credits::get), expected);
         Ok(())
     });
-}
-
-/// A call is sent once for each entry of `sends`, which says whether that Send completes at once.
-#[test]
-fn last_holder_frees_a_request() {
-    check(vec(any::<bool>(), 0..8), |sends| {
-        let mut hold = SendHold::None;
-        for &completes in &sends {
-            hold.send_posted();
-            if completes {
-                prop_assert_eq!(hold.send_done(), None);
-            }
-        }
-        let is_posted = sends.last() == Some(&false);
-        prop_assert_eq!(hold.rpc_done(7), (!is_posted).then_some(7));
-        prop_assert_eq!(hold.send_done(), is_posted.then_some(7));
-        prop_assert_eq!(hold.send_done(), None);
-        Ok(())
-    });
-}
-
-#[test]
-fn only_one_of_reply_and_task_invalidates() {
-    let mut accounting = SqAccounting::new(Limits {
-        max_calls: 4,
-        mrs_per_call: 7,
-    });
-    let fence = accounting.admit(1, false).unwrap().fence;
-    let mut awaited = Awaited::new(Xid(7), ReplyMode::WriteChunk, fence);
-    assert_eq!(awaited.xid(), Some(Xid(7)));
-    assert!(awaited.take_pending().is_some());
-    assert!(awaited.take_pending().is_none());
-    assert_eq!(awaited.xid(), None);
 }
 
 #[test]
@@ -177,7 +140,7 @@ fn send_queue_neither_overflows_nor_stalls() {
                 }
                 Event::Fenced => {
                     if let Some((work, wrs)) = fences.pop_front() {
-                        accounting.fenced(wrs);
+                        accounting.fenced(wrs.into_count());
                         entries -= work;
                     }
                 }

@@ -31,6 +31,7 @@ TEST_PROGS += devices.sh
 TEST_PROGS += swap.sh
 TEST_PROGS += siw.sh
 TEST_PROGS += buffers.sh
+TEST_PROGS += bursts.sh
 TEST_PROGS += monitoring.sh
 TEST_PROGS += tracing.sh
 TEST_PROGS += errors.sh

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's part of a request: what its call has offered the server.
+
+use crate::proto::{
+    call::Offer,
+    plan::ReplyMode,
+    sq_accounting::InvWrs,
+    wire::{Segment, Xid},
+};
+use kernel::prelude::*;
+use kernel_ext::memalloc;
+
+/// Covers a call with a head, a payload and a tail in chunks, so that it needs no allocation.
+const RESERVED_SEGMENTS: usize = 4;
+
+pub(crate) struct Chunks {
+    /// Those for the reply, and then those of the Read chunk.
+    segments: KVec<Segment>,
+    offered: usize,
+    mode: ReplyMode,
+    xid: Xid,
+    /// Taken by whoever fences the call.
+    invalidations: InvWrs,
+}
+
+impl Chunks {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            segments: KVec::with_capacity(RESERVED_SEGMENTS, GFP_KERNEL)?,
+            offered: 0,
+            mode: ReplyMode::Inline,
+            xid: Xid(0),
+            invalidations: InvWrs::default(),
+        })
+    }
+
+    /// Begins the message `xid`, with no chunks.
+    #[inline]
+    pub(crate) fn start(&mut self, xid: Xid) {
+        self.segments.clear();
+        (self.offered, self.mode, self.xid) = (0, ReplyMode::Inline, xid);
+    }
+
+    #[inline]
+    pub(crate) fn xid(&self) -> Xid {
+        self.xid
+    }
+
+    /// Makes room for `count` more segments.
+    #[inline]
+    pub(crate) fn reserve(&mut self, count: usize) -> Result {
+        if self.segments.capacity() - self.segments.len() < count {
+            memalloc::without_fs(|| self.segments.reserve(count, GFP_KERNEL | __GFP_NOWARN))?;
+        }
+        Ok(())
+    }
+
+    /// Adds a segment, and says whether there was room.
+    #[inline]
+    pub(crate) fn push(&mut self, segment: Segment) -> bool {
+        self.segments.push_within_capacity(segment).is_ok()
+    }
+
+    /// The segments so far are for the reply.
+    #[inline]
+    pub(crate) fn end_offer(&mut self, mode: ReplyMode) {
+        (self.offered, self.mode) = (self.segments.len(), mode);
+    }
+
+    #[inline]
+    pub(crate) fn offer(&self) -> Offer<'_> {
+        Offer {
+            mode: self.mode,
+            segments: self.segments.get(..self.offered).unwrap_or_default(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn reads(&self) -> &[Segment] {
+        self.segments.get(self.offered..).unwrap_or_default()
+    }
+
+    #[inline]
+    pub(crate) fn set_invalidations(&mut self, wrs: InvWrs) {
+        self.invalidations = wrs;
+    }
+
+    #[inline]
+    pub(crate) fn take_invalidations(&mut self) -> InvWrs {
+        core::mem::take(&mut self.invalidations)
+    }
+}

@@ -1,0 +1,51 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The buffers and MRs that a burst of calls has needed are given back once the transport is idle.
+# labs: waits
+# more labs: debug
+source "$(dirname "$0")/lib.sh"
+
+# The bytes that calls have asked for beyond what a buffer had.
+COUNTER[regrown]=18
+# With the largest MRs: seven of those, and four small ones.
+KEPT_MRS=11
+
+# Each GETATTR enlarges the buffers that it gets, unless an earlier one has. Each READ takes an MR.
+burst() {
+	local jobs=()
+	get_counter regrown
+	local before=$REPLY
+	delay_server 1500
+	for _ in {1..16}; do
+		stat --cached=never "$DIR/file" >/dev/null &
+		jobs+=($!)
+	done
+	run_fio --name=burst --filename=file --ioengine=libaio --direct=1 --rw=read --bs=8k --size=256k \
+		--iodepth=32 --iodepth_batch_submit=32
+	wait "${jobs[@]}"
+	stop_delay
+	expect_counter regrown -ge $((before + 4 * 7000))
+	expect_transport mrs -ge 32
+}
+
+has_few_mrs() {
+	get_transport mrs
+	((REPLY <= KEPT_MRS))
+}
+
+given_back() {
+	need_rust "pools that shrink"
+	nfs_mount 4.0
+	server_file file 256k >/dev/null
+	burst
+	wait_until 60 "the MRs to be given back" has_few_mrs
+	expect_transport mrs -eq "$(rdma resource show mr | wc -l)"
+	expect_transport mrs_free -eq "$KEPT_MRS"
+	burst
+	verified_io
+	nfs_unmount
+}
+
+add_case "a burst's buffers and MRs are given back" given_back
+run_cases
