@@ -32,30 +32,31 @@ pub(crate) fn max_len(thresholds: Option<Thresholds>) -> usize {
 pub(crate) fn receive_call(conn: &Connection, xid: Xid, call: Option<&[u8]>) {
     let xprt = conn.xprt();
     let dropped = |why| {
-        xprt.reporter
+        xprt.reporter()
             .bad_message(Some(xid), fmt!("dropped a callback"), why);
     };
 
     if !xprt.serves_callbacks() {
-        xprt.stats.bad_replies.add(1);
+        xprt.stats().bad_replies.add(1);
         return dropped(c"this mount has no backchannel");
     }
     let Some(slot) = xprt.slots().take_for_callback() else {
-        return conn.health.fail(Cause::TooManyCallbacks);
+        return conn.health().fail(Cause::TooManyCallbacks);
     };
     let queued = match call {
         Some(call) => xprt.deliver_callback(slot, without_stray_bytes(call)),
         None => xprt.refuse_callback(slot, xid.0),
     };
     match queued {
-        Ok(()) if call.is_some() => xprt.stats.callbacks.add(1),
+        Ok(()) if call.is_some() => xprt.stats().callbacks.add(1),
         Ok(()) => {
-            xprt.stats.bad_replies.add(1);
+            xprt.stats().bad_replies.add(1);
             let what = fmt!("refused a callback with ERR_CHUNK");
-            xprt.reporter.bad_message(Some(xid), what, c"it has chunks");
+            xprt.reporter()
+                .bad_message(Some(xid), what, c"it has chunks");
         }
         // The server sends a callback again only on a new connection.
-        Err(ENOMEM) => conn.health.fail(ENOMEM.into()),
+        Err(ENOMEM) => conn.health().fail(ENOMEM.into()),
         Err(_) => dropped(c"the mount is going away"),
     }
 }
@@ -73,22 +74,26 @@ pub(crate) fn send_reply(
         reads: &[],
         offer: Offer::NONE,
     };
-    let len = match reply.is_refusal() {
-        true => CHUNK_ERROR_LEN,
-        false => header.len() + reply.size(),
+    let len = if reply.is_refusal() {
+        CHUNK_ERROR_LEN
+    } else {
+        header.len() + reply.size()
     };
 
     let mut builder = SendBuilder::new(xprt, conn, reply.slot(), header.xid)?;
-    let filled = builder.fill(len, |_, bytes| match reply.is_refusal() {
-        true => encode_chunk_error(header.xid, header.credits, bytes),
-        false => reply.copy_to(header.encode(bytes)?),
+    let filled = builder.fill(len, |_, bytes| {
+        if reply.is_refusal() {
+            encode_chunk_error(header.xid, header.credits, bytes)
+        } else {
+            reply.copy_to(header.encode(bytes)?)
+        }
     });
     match filled {
         Ok(()) => builder.post(len, Purpose::CallbackReply, || ()),
         Err(ENOMEM) => Err(ENOBUFS),
         Err(_) => {
-            xprt.stats.failed_marshals.add(1);
-            xprt.reporter.bad_message(
+            xprt.stats().failed_marshals.add(1);
+            xprt.reporter().bad_message(
                 Some(header.xid),
                 fmt!("dropped a {len}-byte reply to a callback"),
                 c"it does not fit inline",

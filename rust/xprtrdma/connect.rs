@@ -63,28 +63,28 @@ pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint<C
         return Ok(endpoint);
     }
 
-    let failure = xprt.supervisor.update(xprt, |guarded, _, now| {
+    let failure = xprt.supervisor().update(xprt, |guarded, _, now| {
         guarded.machine.round_failed(&connector.paths, now)
     });
     let (failure, cause) = failure.ok_or(ENOTCONN)?;
-    xprt.reporter.connect_failed(cause);
+    xprt.reporter().connect_failed(cause);
     Err(connect_error(failure, cause))
 }
 
 /// Fails a connect for which no round could be started.
 pub(crate) fn fail_at_once(xprt: &SendLocked<'_, RdmaTransport>, cause: Cause) -> Error {
-    let supervisor = &xprt.supervisor;
+    let supervisor = xprt.supervisor();
     supervisor.update(xprt, |guarded, _, now| {
         guarded.machine.round_failed(&[], now)
     });
-    xprt.reporter.connect_failed(cause);
+    xprt.reporter().connect_failed(cause);
     connect_error(cause.failure(), cause)
 }
 
 impl<'a> Connector<'a> {
     fn new(xprt: &'a SendLocked<'a, RdmaTransport>, server: SocketAddr) -> Result<Self> {
-        xprt.reporter.connecting(server);
-        let supervisor = &xprt.supervisor;
+        xprt.reporter().connecting(server);
+        let supervisor = xprt.supervisor();
         let count = supervisor.update_for(xprt, server, |_, entry, _| entry.paths.len());
         // A list that has grown meanwhile is cut short, and then `is_wanted` ends the round.
         let mut listed = KVec::with_capacity(count, GFP_KERNEL)?;
@@ -121,7 +121,7 @@ impl<'a> Connector<'a> {
             }
             self.pending.retain(|pending| pending.is_some());
 
-            let now = self.xprt.supervisor.now();
+            let now = self.xprt.supervisor().now();
             match self.round.step(&mut self.paths, now) {
                 Step::Start(id) => _ = self.start(id).map_err(|cause| self.failed(id, cause)),
                 Step::Wait(until) if self.is_wanted() => {
@@ -134,7 +134,7 @@ impl<'a> Connector<'a> {
 
     /// Whether a task is still waiting, and the paths are still those of the entry.
     fn is_wanted(&self) -> bool {
-        let is_current = self.xprt.supervisor.update(self.xprt, |_, entry, _| {
+        let is_current = self.xprt.supervisor().update(self.xprt, |_, entry, _| {
             let mut pairs = entry.paths.iter().zip(&self.listed);
             entry.paths.len() == self.listed.len() && pairs.all(|(a, b)| a.is(b))
         });
@@ -145,7 +145,7 @@ impl<'a> Connector<'a> {
         let xprt = self.xprt;
         self.abandon(|other| other == id);
         if id.place != 0 {
-            xprt.reporter
+            xprt.reporter()
                 .connect_failed(ConnectError::Unreachable.into());
         }
 
@@ -167,13 +167,13 @@ impl<'a> Connector<'a> {
     fn abandon(&mut self, is_chosen: impl Fn(AttemptId) -> bool) {
         for place in &mut self.pending {
             if let Some(pending) = place.take_if(|pending| is_chosen(pending.id)) {
-                pending.attempt.abandon(&self.xprt.abandoned);
+                pending.attempt.abandon(self.xprt.abandoned());
             }
         }
     }
 
     fn failed(&mut self, id: AttemptId, cause: Cause) {
-        let (failure, now): (Failure, _) = (cause.failure(), self.xprt.supervisor.now());
+        let (failure, now): (Failure, _) = (cause.failure(), self.xprt.supervisor().now());
         if let Some(attempts) = self.paths.get(id.path) {
             attempts.path.errors.add(1);
         }
@@ -233,7 +233,7 @@ impl<'a> Connector<'a> {
 
         let endpoint = establish::open(xprt, connected, request, path, established, health)?;
         health.adopt()?;
-        xprt.supervisor.update(xprt, |guarded, entry, now| {
+        xprt.supervisor().update(xprt, |guarded, entry, now| {
             (guarded.machine).connected(&self.paths, id, established, entry, now);
         });
         Ok(endpoint)

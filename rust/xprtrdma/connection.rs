@@ -42,10 +42,10 @@ pub(crate) struct ConnParams {
 }
 
 pub(crate) struct ConnectionState {
-    pub(crate) params: ConnParams,
-    pub(crate) path: Arc<Path>,
-    pub(crate) established: Established,
-    pub(crate) health: Arc<Health<RdmaTransport>>,
+    params: ConnParams,
+    path: Arc<Path>,
+    established: Established,
+    health: Arc<Health<RdmaTransport>>,
     /// Whether any call has had a reply.
     answered: AtomicFlag,
     /// Whether any reply has filled a packet.
@@ -77,6 +77,22 @@ impl ConnectionState {
         })
     }
 
+    pub(crate) fn params(&self) -> &ConnParams {
+        &self.params
+    }
+
+    pub(crate) fn path(&self) -> &Arc<Path> {
+        &self.path
+    }
+
+    pub(crate) fn established(&self) -> Established {
+        self.established
+    }
+
+    pub(crate) fn health(&self) -> &Health<RdmaTransport> {
+        &self.health
+    }
+
     #[inline]
     pub(crate) fn xprt(&self) -> &Xprt<RdmaTransport> {
         self.health.xprt()
@@ -106,7 +122,7 @@ impl ConnectionState {
     /// With physical addressing an MR is only a scatterlist, and the device knows nothing of it.
     pub(crate) fn count_mrs(&self, count: usize) {
         if self.params.memreg != MemregMode::Physical {
-            self.xprt().stats.mrs_allocated.add(count);
+            self.xprt().stats().mrs_allocated.add(count);
         }
     }
 

@@ -35,7 +35,7 @@ impl Root {
     }
 
     pub(crate) fn add(&self, transport: Arc<RdmaTransport>) -> Result<TransportFile> {
-        let name = CString::try_from_fmt(fmt!("xprt-{}", transport.id))?;
+        let name = CString::try_from_fmt(fmt!("xprt-{}", transport.id()))?;
         self.directory.file(&name, transport, show_transport)
     }
 }
@@ -86,7 +86,7 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
 }
 
 fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {
-    let history = transport.reporter.history();
+    let history = transport.reporter().history();
     writeln!(f, "server: {}", history.server)?;
     match transport.connection() {
         Some(conn) => show_connection(&conn, f)?,
@@ -98,7 +98,7 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
     writeln!(f, "requests: {requests}")?;
     writeln!(f, "requests_free: {free}")?;
 
-    let stats = &transport.stats;
+    let stats = transport.stats();
     for (key, counter) in [
         ("slot_waits", &stats.slot_waits),
         ("sends", &stats.sends),
@@ -129,14 +129,14 @@ fn show_connection(conn: &Connection, f: &mut Formatter<'_>) -> fmt::Result {
     if let Ok(source) = conn.pd().source() {
         writeln!(f, "source: {source}")?;
     }
-    if !conn.path.is_routed() {
-        writeln!(f, "path: {}", conn.path.pair)?;
+    if !conn.path().is_routed() {
+        writeln!(f, "path: {}", conn.path().pair)?;
     }
-    if let Some(tos) = conn.established.tos {
+    if let Some(tos) = conn.established().tos {
         writeln!(f, "tos: {tos}")?;
     }
 
-    let params = &conn.params;
+    let params = conn.params();
     match params.memreg {
         MemregMode::Frwr { mr_pages, .. } => {
             writeln!(f, "registration: frwr")?;

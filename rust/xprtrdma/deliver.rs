@@ -42,7 +42,7 @@ pub(crate) fn complete(completion: &mut Completion<'_>, reply: Reply) {
     let conn = completion.qp();
     match reply.rqst.into_completable() {
         Some(rqst) => deliver(conn, rqst, &reply.checked_reply, reply.buffer.message()),
-        None => conn.health.fail(Cause::CannotFence),
+        None => conn.health().fail(Cause::CannotFence),
     }
     recycle(completion, reply.buffer);
 }
@@ -55,9 +55,9 @@ fn deliver(
 ) {
     let (xprt, xid) = (conn.xprt(), checked_reply.xid);
     let refuse = |rqst: CompletableRqst<_>, why| {
-        xprt.stats.bad_replies.add(1);
+        xprt.stats().bad_replies.add(1);
         let (name, offered) = (rqst.procedure().name, checked_reply.offered_bytes);
-        xprt.reporter.bad_message(
+        xprt.reporter().bad_message(
             Some(xid),
             fmt!("failed {name}, which offered {offered} bytes for its reply"),
             why,
@@ -68,9 +68,9 @@ fn deliver(
         if !fault.is_rpc_garbage() {
             return refuse(rqst, fault.text());
         }
-        xprt.stats.bad_replies.add(1);
+        xprt.stats().bad_replies.add(1);
         let name = rqst.procedure().name;
-        xprt.reporter.bad_message(
+        xprt.reporter().bad_message(
             Some(xid),
             fmt!("cannot use the reply to {name}"),
             fault.text(),
@@ -92,19 +92,19 @@ fn deliver(
                 Err(fault) => return reject(rqst, fault),
             };
             let total = len.saturating_add(placed);
-            trace::reply(xprt.id, xid.0, grant, total as u32);
+            trace::reply(xprt.id(), xid.0, grant, total as u32);
             conn.count_reply(total);
-            xprt.sampler
-                .reply(&conn.path, &rqst, inline.unwrap_or_default());
+            xprt.sampler()
+                .reply(conn.path(), &rqst, inline.unwrap_or_default());
 
-            let copied = &xprt.stats.fixed_up_bytes;
+            let copied = &xprt.stats().fixed_up_bytes;
             match layout {
                 Layout::Whole(reply) => copied.add(rqst.complete_inline(reply)),
                 Layout::Inline { head, data } => {
                     copied.add(rqst.complete_around_payload(head, Payload::Inline(data)));
                 }
                 Layout::Placed { head, len } => {
-                    xprt.stats.placed_bytes.add(placed);
+                    xprt.stats().placed_bytes.add(placed);
                     rqst.complete_around_payload(head, Payload::Placed(len));
                 }
             }
@@ -113,10 +113,10 @@ fn deliver(
             if let Err(fault) = check_rpc_prefix(rqst.head(), xid) {
                 return reject(rqst, fault);
             }
-            trace::reply(xprt.id, xid.0, grant, len as u32);
+            trace::reply(xprt.id(), xid.0, grant, len as u32);
             conn.count_reply(len);
-            xprt.sampler.reply(&conn.path, &rqst, rqst.head());
-            xprt.stats.placed_bytes.add(len);
+            xprt.sampler().reply(conn.path(), &rqst, rqst.head());
+            xprt.stats().placed_bytes.add(len);
             rqst.complete_in_place(len);
         }
         Body::Refused(Refusal::Version) => {

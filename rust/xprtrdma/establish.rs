@@ -40,7 +40,7 @@ pub(crate) struct ConnectRequest {
 
 impl ConnectRequest {
     pub(crate) fn new(xprt: &RdmaTransport, device: &Device) -> Result<Self, Cause> {
-        let (memreg, limits) = fit_to_device(device, xprt.physical, xprt.max_reqs)?;
+        let (memreg, limits) = fit_to_device(device, xprt.is_physical(), xprt.max_reqs())?;
         Ok(Self {
             memreg,
             limits,
@@ -55,15 +55,15 @@ impl ConnectRequest {
         retries: u8,
     ) -> Result<ConnectingId, Cause> {
         // Invalidating the one key of physical addressing would end every call.
-        let remote_invalidation = !xprt.physical && route.device().checks_invalidations();
+        let remote_invalidation = !xprt.is_physical() && route.device().checks_invalidations();
         Ok(route.connect(&ConnectConfig {
             send_depth: self.limits.send_depth(),
             recv_depth: self.limits.recv_depth(),
-            cq_workqueue: &xprt.cq_workqueue,
+            cq_workqueue: xprt.cq_workqueue(),
             retries,
             private_data: &private_data::encode(self.offered, remote_invalidation),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
-            expose_all_memory: xprt.physical,
+            expose_all_memory: xprt.is_physical(),
         })?)
     }
 }
@@ -113,9 +113,9 @@ pub(crate) fn open(
         offered,
     } = request;
     if private_data::is_malformed(connected.private_data()) {
-        xprt.stats.bad_replies.add(1);
+        xprt.stats().bad_replies.add(1);
         let why = c"the server's private data is short or unknown";
-        xprt.reporter
+        xprt.reporter()
             .bad_message(None, fmt!("using 1 KiB inline thresholds"), why);
     }
     let thresholds = private_data::negotiate(offered, connected.private_data());
@@ -126,7 +126,7 @@ pub(crate) fn open(
         max_payload: max_payload(memreg, thresholds, PAGE_SIZE),
     };
     let (send, recv) = (thresholds.send as u32, thresholds.recv as u32);
-    trace::thresholds(xprt.id, send, recv, params.max_payload as u32);
+    trace::thresholds(xprt.id(), send, recv, params.max_payload as u32);
 
     let config = queue_config(xprt, &params, offered);
     let state = ConnectionState::new(params, path, established, health)?;

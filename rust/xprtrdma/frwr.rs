@@ -35,10 +35,10 @@ pub(crate) fn map_chunk(
 ) -> Result {
     let (xid, mut complete) = (request.data().xid(), true);
     // For each MR, as arm64 bounces small mappings on a device that does not say so.
-    while let most @ 1.. = segments(conn.params.memreg, parts) {
+    while let most @ 1.. = segments(conn.params().memreg, parts) {
         request.data_mut().reserve(most)?;
         request.map(parts, xid.0, |chunks, segment| {
-            trace::chunk(conn.xprt().id, xid.0, kind, segment.key, segment.len);
+            trace::chunk(conn.xprt().id(), xid.0, kind, segment.key, segment.len);
             complete &= chunks.push(Segment {
                 handle: Rkey(segment.key),
                 length: segment.len,
@@ -79,7 +79,7 @@ pub(crate) fn unmap_async(
 
 fn count_invalidations(conn: &Connection, posted: Result<u32>) {
     match posted {
-        Ok(keys) => conn.xprt().stats.local_invalidations.add(keys as usize),
+        Ok(keys) => conn.xprt().stats().local_invalidations.add(keys as usize),
         Err(error) => fail_connection(conn, Cause::Post(error)),
     }
 }
@@ -89,7 +89,7 @@ fn count_invalidations(conn: &Connection, posted: Result<u32>) {
 /// The replies that wait for those fences are dropped now. Each pins its request, and a killed task
 /// waits for that pin before it lets go of the send lock, which the teardown needs.
 pub(crate) fn fail_connection(conn: &Connection, cause: Cause) {
-    conn.health.fail(cause);
+    conn.health().fail(cause);
     drop_replies(conn, |_| true);
 }
 
@@ -108,7 +108,7 @@ fn drop_replies(conn: &Connection, is_unwanted: fn(&mut Reply) -> bool) {
 /// Gives back the Send Queue entries that were kept for a call's invalidations.
 #[inline]
 fn end_fence(conn: &Connection, wrs: InvWrs) {
-    trace::completion(conn.xprt().id, c"fence", c"done");
+    trace::completion(conn.xprt().id(), c"fence", c"done");
     if conn.sq_room().give_back(wrs) {
         let mut sq = conn.lock_sq();
         conn.sq_room().collect(&mut sq);
@@ -125,9 +125,9 @@ pub(crate) fn fenced(completion: &mut Completion<'_>, fence: Fence) {
 
 /// Takes back the memory of a call that will not wait for its reply.
 pub(crate) fn unmap_abandoned(conn: &Connection, slot: usize) {
-    if conn.params.memreg == MemregMode::Physical {
+    if conn.params().memreg == MemregMode::Physical {
         // There is no key of the call's own to invalidate.
-        return conn.health.fail(Cause::CannotFence);
+        return conn.health().fail(Cause::CannotFence);
     }
     let fencing = conn.invalidate(slot, |chunks| Fence {
         wrs: chunks.take_invalidations(),

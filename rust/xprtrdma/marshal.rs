@@ -31,22 +31,22 @@ pub(crate) fn send_call(
 ) -> Result {
     // The server may still be working on the first transmission, which keeps its credit.
     if call.was_sent_here() {
-        conn.health.fail(Cause::Retransmission);
+        conn.health().fail(Cause::Retransmission);
         return Err(ENOTCONN);
     }
     let terms = match xprt
-        .supervisor
-        .admit(xprt, &conn.path, &conn.health, &call)?
+        .supervisor()
+        .admit(xprt, conn.path(), conn.health(), &call)?
     {
         Decision::Send(terms) => terms,
         Decision::Hold(time) => {
-            xprt.stats.holds.add(1);
+            xprt.stats().holds.add(1);
             call.hold(time as Msecs);
             return Ok(());
         }
     };
 
-    xprt.sampler.call(&call);
+    xprt.sampler().call(&call);
     let mut builder = SendBuilder::new(xprt, conn, call.slot(), Xid(call.xid()))?;
     match marshal(conn, &mut builder, &mut call, terms.in_chunk) {
         Ok(len) => {
@@ -54,20 +54,20 @@ pub(crate) fn send_call(
             let commit = || call.commit(terms.shortest_wait as Msecs);
             builder.post(len, Purpose::Call, commit)?;
             if !expects_reply {
-                conn.health.fail(Cause::NoReplyExpected);
+                conn.health().fail(Cause::NoReplyExpected);
             }
             Ok(())
         }
         Err(error) => {
             drop(builder);
-            xprt.stats.failed_marshals.add(1);
+            xprt.stats().failed_marshals.add(1);
             let why = match error {
                 ENOMEM => return Err(ENOBUFS),
                 EMSGSIZE => c"its chunk lists exceed the inline threshold; lower rsize and wsize",
                 EFAULT => c"SUNRPC has placed it outside its buffers",
                 _ => c"the device cannot register its memory",
             };
-            xprt.reporter.bad_message(
+            xprt.reporter().bad_message(
                 Some(Xid(call.xid())),
                 fmt!("cannot send {}", call.procedure().name),
                 why,
@@ -107,10 +107,10 @@ fn offer_reply_chunks(
         payload: rcv_buf.pages.len(),
         tail: rcv_buf.tail.len() + overflow.len(),
         ddp_eligible: rcv_buf.ddp_eligible,
-        payload_segments: frwr::segments(conn.params.memreg, &payload),
+        payload_segments: frwr::segments(conn.params().memreg, &payload),
     };
 
-    let mode = plan::reply_mode(&lengths, conn.params.thresholds.recv);
+    let mode = plan::reply_mode(&lengths, conn.params().thresholds.recv);
     let (kind, parts): (_, &mut [_]) = match mode {
         ReplyMode::Inline => return Ok(mode),
         ReplyMode::WriteChunk => (c"write", &mut payload),
@@ -122,7 +122,8 @@ fn offer_reply_chunks(
     frwr::map_chunk(conn, builder.request(), kind, parts)?;
     builder.request().data_mut().end_offer(mode);
 
-    if header_len(0, mode, builder.chunks().offer().segments.len()) > conn.params.thresholds.recv {
+    if header_len(0, mode, builder.chunks().offer().segments.len()) > conn.params().thresholds.recv
+    {
         return Err(EMSGSIZE);
     }
     Ok(mode)
@@ -146,11 +147,11 @@ fn marshal(
         payload: message.pages.len(),
         tail: message.tail.len(),
         ddp_eligible: message.ddp_eligible,
-        payload_segments: frwr::segments(conn.params.memreg, &[message.pages]),
+        payload_segments: frwr::segments(conn.params().memreg, &[message.pages]),
     };
-    let mut mode = plan::call_mode(&lengths, reply, offered, conn.params.thresholds.send);
+    let mut mode = plan::call_mode(&lengths, reply, offered, conn.params().thresholds.send);
     if in_chunk && mode == CallMode::Inline {
-        mode = plan::chunked_call_mode(&lengths, reply, offered, conn.params.thresholds.send);
+        mode = plan::chunked_call_mode(&lengths, reply, offered, conn.params().thresholds.send);
     }
     let message_len = lengths.head + lengths.payload + lengths.tail;
     let whole_len = header_len(0, reply, offered) + message_len;
@@ -177,7 +178,7 @@ fn marshal(
     builder.fill(len, |chunks, bytes| {
         let header = Header {
             xid,
-            credits: conn.params.limits.max_calls,
+            credits: conn.params().limits.max_calls,
             mode,
             reads: chunks.reads(),
             offer: chunks.offer(),
@@ -188,7 +189,7 @@ fn marshal(
             .try_fold(body, |rest, part| part.copy_to(rest))
     })?;
 
-    let stats = &conn.xprt().stats;
+    let stats = conn.xprt().stats();
     let call_name = match mode {
         CallMode::Inline => {
             stats.pulled_up_bytes.add(lengths.payload + lengths.tail);
@@ -208,7 +209,7 @@ fn marshal(
     offered_segments.add(offered);
     stats.read_segments.add(reads);
     stats.offered_bytes.add(builder.chunks().offer().bytes());
-    trace::marshal(conn.xprt().id, xid.0, len as u32, call_name, reply_name);
+    trace::marshal(conn.xprt().id(), xid.0, len as u32, call_name, reply_name);
     conn.count_call(message_len);
     Ok(len)
 }

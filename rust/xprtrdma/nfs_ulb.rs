@@ -20,9 +20,10 @@ const LARGEST_ATTRIBUTE_REPLY: usize = 65536 + PAGE_SIZE;
 pub(crate) fn reply_overflow(procedure: Procedure<'_>, payload: usize) -> usize {
     let unbounded = (procedure.program, procedure.version) == (NFS_PROGRAM, 4)
         && matches!(procedure.name.to_bytes(), b"GETXATTR" | b"GETACL");
-    match unbounded {
-        true => LARGEST_ATTRIBUTE_REPLY.saturating_sub(payload),
-        false => 0,
+    if unbounded {
+        LARGEST_ATTRIBUTE_REPLY.saturating_sub(payload)
+    } else {
+        0
     }
 }
 

@@ -84,8 +84,8 @@ impl<'a> Run<'a> {
         // Freeing this may sleep, so it stays outside `update`.
         let mut members = KVVec::with_capacity(MAX_PATHS + 3, GFP_KERNEL).ok()?;
         let signal = Signal::new().ok()?;
-        let closes = xprt.stats.closes.get();
-        let run = xprt.supervisor.update(xprt, |guarded, entry, now| {
+        let closes = xprt.stats().closes.get();
+        let run = xprt.supervisor().update(xprt, |guarded, entry, now| {
             let question = guarded.question?;
             let test = guarded.machine.plan_test(entry, now, |path, role| {
                 let (path, stage) = (path.clone(), Stage::NotStarted);
@@ -113,13 +113,13 @@ impl<'a> Run<'a> {
     fn is_wanted(&self) -> bool {
         match self.closes {
             None => self.xprt.with_connection(|_| ()).is_some(),
-            Some(closes) => closes == self.xprt.stats.closes.get() && !self.xprt.has_tasks(),
+            Some(closes) => closes == self.xprt.stats().closes.get() && !self.xprt.has_tasks(),
         }
     }
 
     fn connect_and_examine(&mut self) {
         while self.is_wanted() {
-            let now = self.xprt.supervisor.now();
+            let now = self.xprt.supervisor().now();
             let is_late = now >= self.deadline;
             for index in 0..self.members.len() {
                 self.advance(index);
@@ -141,7 +141,7 @@ impl<'a> Run<'a> {
                 Some(index) => {
                     self.examine(index);
                     // The others have not been polled meanwhile.
-                    self.deadline += self.xprt.supervisor.now() - now;
+                    self.deadline += self.xprt.supervisor().now() - now;
                 }
                 None if is_late || !self.members.iter().any(is_open) => return,
                 None => _ = self.signal.wait(CHECK_PERIOD),
@@ -159,7 +159,7 @@ impl<'a> Run<'a> {
         let Some(member) = self.members.get_mut(index) else {
             return;
         };
-        let (xprt, now) = (self.xprt, self.xprt.supervisor.now());
+        let (xprt, now) = (self.xprt, self.xprt.supervisor().now());
 
         let mut step = || -> Result<Option<Stage>, Cause> {
             let place = match &mut member.stage {
@@ -175,7 +175,7 @@ impl<'a> Run<'a> {
             };
             let request = |route| {
                 Ok(TestLink::request(
-                    &xprt.cq_workqueue,
+                    xprt.cq_workqueue(),
                     route,
                     self.packet_retries,
                 )?)
@@ -222,7 +222,7 @@ impl<'a> Run<'a> {
         role: Role,
         link: &mut TestLink,
     ) -> Result<bool> {
-        let (table, net) = (self.xprt.supervisor.table(), self.xprt.net());
+        let (table, net) = (self.xprt.supervisor().table(), self.xprt.net());
         if role.transfer && !link.send_full_size(table, &self.question)? {
             return Ok(true);
         }
@@ -238,7 +238,7 @@ impl<'a> Run<'a> {
             Stage::Done(link) => link.as_mut(),
             _ => None,
         })?;
-        let (xprt, table) = (self.xprt, self.xprt.supervisor.table());
+        let (xprt, table) = (self.xprt, self.xprt.supervisor().table());
         let mut ask_all = |question: &Question| {
             let (before, answer) = (reference.ask(table, question)?, link.ask(table, question)?);
             let after = reference.ask(table, question)?;
@@ -248,7 +248,7 @@ impl<'a> Run<'a> {
         let ask = |question: &Question| ask_all(question).unwrap_or(Comparison::Inconclusive);
         let comparison = self.question.compare_by(ask);
         if comparison == Comparison::Inconclusive {
-            xprt.supervisor.renew_question();
+            xprt.supervisor().renew_question();
         }
         Some(comparison)
     }
@@ -256,7 +256,7 @@ impl<'a> Run<'a> {
     fn report(&self, path: &Arc<Path>, role: Role, outcome: Outcome<Cause>) {
         path.errors
             .add(usize::from(!matches!(outcome, Outcome::Passed(_))));
-        self.xprt.supervisor.update(self.xprt, |guarded, _, now| {
+        self.xprt.supervisor().update(self.xprt, |guarded, _, now| {
             let machine = &mut guarded.machine;
             machine.tested(&self.test, (path, role), outcome, self.any_connected, now);
         });
@@ -266,7 +266,7 @@ impl<'a> Run<'a> {
         for member in &mut self.members {
             if let Stage::Attempt(mut place) = mem::replace(&mut member.stage, Stage::Done(None)) {
                 if let Some(attempt) = place.take() {
-                    attempt.abandon(&self.xprt.abandoned);
+                    attempt.abandon(self.xprt.abandoned());
                 }
             }
         }
@@ -290,7 +290,7 @@ impl<'a> Run<'a> {
             self.report(&member.path, member.role, outcome);
         }
         self.xprt
-            .supervisor
+            .supervisor()
             .update(self.xprt, |guarded, entry, now| {
                 guarded.machine.test_ended(&self.test);
                 guarded.reconsider(self.xprt, entry, now);

@@ -47,16 +47,16 @@ impl ib::Handler for ConnectionState {
         invalidation: Option<Invalidation<'_>>,
     ) {
         let conn = completion.qp();
-        trace::completion(conn.xprt().id, c"receive", c"done");
+        trace::completion(conn.xprt().id(), c"receive", c"done");
         conn.set_heard();
-        if !conn.health.has_ended() {
+        if !conn.health().has_ended() {
             reply_handler(completion, buffer, invalidation);
         }
     }
 
     #[inline]
     fn sent(conn: &Connection, accounting: &mut SqAccounting, send: PostedSend) {
-        trace::completion(conn.xprt().id, c"send", c"done");
+        trace::completion(conn.xprt().id(), c"send", c"done");
         conn.retire_send(accounting, send);
     }
 
@@ -65,7 +65,7 @@ impl ib::Handler for ConnectionState {
     }
 
     fn failed(conn: &Connection, failure: Failure) {
-        trace::completion(conn.xprt().id, c"failed", failure.status.text());
+        trace::completion(conn.xprt().id(), c"failed", failure.status.text());
         frwr::fail_connection(conn, Cause::Work(failure));
     }
 
@@ -118,7 +118,7 @@ fn reply_handler(
         if !request.is_some_and(|request| request.accept_invalidation(&invalidation)) {
             return refuse_invalidation(conn);
         }
-        conn.xprt().stats.remote_invalidations.add(1);
+        conn.xprt().stats().remote_invalidations.add(1);
     }
     apply_grant(completion, &rqst, &checked_reply);
 
@@ -141,7 +141,7 @@ fn apply_grant(
     reply: &CheckedReply,
 ) {
     let (conn, xprt) = (completion.qp(), completion.qp().xprt());
-    let (current, max) = (xprt.credits(), conn.params.limits.max_calls);
+    let (current, max) = (xprt.credits(), conn.params().limits.max_calls);
     let credits = new_credits(current, max, &reply.outcome, |c| post_recvs(completion, c));
 
     let is_first = completion.state().count_reply();
@@ -167,8 +167,8 @@ fn receive_other(completion: &mut Completion<'_>, message: Result<Message<'_>, F
         Ok(Message::ChunkedCallback(xid)) => (xid, None),
         Ok(Message::Reply(_)) => return,
         Err(fault) => {
-            xprt.stats.bad_replies.add(1);
-            return (xprt.reporter).bad_message(None, fmt!("dropped a message"), fault.text());
+            xprt.stats().bad_replies.add(1);
+            return (xprt.reporter()).bad_message(None, fmt!("dropped a message"), fault.text());
         }
     };
     post_recvs(completion, xprt.credits());
@@ -188,7 +188,7 @@ fn end_unmatched(
         if !xid.is_some_and(|xid| frwr::accept_late_invalidation(completion, xid, &invalidation)) {
             return refuse_invalidation(conn);
         }
-        conn.xprt().stats.remote_invalidations.add(1);
+        conn.xprt().stats().remote_invalidations.add(1);
     }
     recycle(completion, buffer);
     post_recvs(completion, conn.xprt().credits());
@@ -197,14 +197,14 @@ fn end_unmatched(
 /// Some other call's key may be gone, and there is no telling what else is amiss.
 #[cold]
 fn refuse_invalidation(conn: &Connection) {
-    conn.xprt().stats.bad_replies.add(1);
-    conn.health.fail(Cause::ForeignInvalidation);
+    conn.xprt().stats().bad_replies.add(1);
+    conn.health().fail(Cause::ForeignInvalidation);
 }
 
 /// This is no fault of the server's if the call's task was killed.
 #[cold]
 fn report_stray(conn: &Connection, xid: Xid) {
-    conn.xprt().reporter.bad_message(
+    conn.xprt().reporter().bad_message(
         Some(xid),
         fmt!("dropped a reply with XID {:#010x}", xid.0),
         c"no call is waiting for it",
@@ -213,7 +213,7 @@ fn report_stray(conn: &Connection, xid: Xid) {
 
 #[cold]
 fn report_no_credits(conn: &Connection, xid: Xid) {
-    conn.xprt().reporter.bad_message(
+    conn.xprt().reporter().bad_message(
         Some(xid),
         fmt!("sending one call at a time"),
         c"the server grants 0 credits, which RFC 8166 forbids",

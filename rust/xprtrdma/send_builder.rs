@@ -38,7 +38,7 @@ fn wait_for_room(xprt: &SendLocked<'_, RdmaTransport>, conn: &Connection) -> Res
     let mut sq = conn.lock_sq();
     if conn.sq_room().stall_if_full(&mut sq) {
         xprt.wait_for_buffer_space();
-        xprt.stats.send_queue_full.add(1);
+        xprt.stats().send_queue_full.add(1);
         return Err(EAGAIN);
     }
     Ok(())
@@ -58,7 +58,7 @@ impl<'a> SendBuilder<'a> {
         }
         let Some(mut request) = conn.idle_request(slot) else {
             // Its last Send is in the way, so the slot has not been freed since.
-            conn.health.fail(Cause::Retransmission);
+            conn.health().fail(Cause::Retransmission);
             return Err(ENOTCONN);
         };
         request.data_mut().start(xid);
@@ -95,7 +95,7 @@ impl<'a> SendBuilder<'a> {
         len: usize,
         write: impl for<'b> FnOnce(&Chunks, &'b mut [u8]) -> Option<&'b mut [u8]>,
     ) -> Result {
-        let params = &self.conn.params;
+        let params = self.conn.params();
         if len > params.thresholds.send || self.registrations() > params.limits.mrs_per_call {
             return Err(EMSGSIZE);
         }
@@ -109,7 +109,7 @@ impl<'a> SendBuilder<'a> {
 
     #[inline]
     fn registrations(&self) -> u32 {
-        match self.conn.params.memreg {
+        match self.conn.params().memreg {
             MemregMode::Frwr { .. } => self.request.mrs(),
             MemregMode::Physical => 0,
         }
@@ -136,8 +136,8 @@ impl<'a> SendBuilder<'a> {
         let result = sq.post_send(self.request, len, admission.signalled, send);
         drop(sq);
 
-        xprt.stats.sends.add(1);
-        xprt.stats.sends_signalled.add(admission.signalled.into());
+        xprt.stats().sends.add(1);
+        xprt.stats().sends_signalled.add(admission.signalled.into());
         if let Err(error) = result {
             post_failed(conn, error);
         }
@@ -148,9 +148,9 @@ impl<'a> SendBuilder<'a> {
 #[cold]
 fn post_failed(conn: &Connection, error: PostError<PostedSend>) {
     match error {
-        PostError::Failed(error) => conn.health.fail(Cause::Post(error)),
+        PostError::Failed(error) => conn.health().fail(Cause::Post(error)),
         PostError::Refused(send) => {
-            conn.health.fail(Cause::Post(ENOTCONN));
+            conn.health().fail(Cause::Post(ENOTCONN));
             conn.retire_send(&mut conn.lock_sq(), send);
         }
     }

@@ -34,7 +34,7 @@ impl IdleShrinker {
     }
 
     fn has_been_busy(&self) -> bool {
-        let sends = self.xprt.stats.sends.get();
+        let sends = self.xprt.stats().sends.get();
         sends.wrapping_sub(self.sends.load(Relaxed)) > IDLE_SENDS
     }
 
@@ -49,7 +49,7 @@ impl IdleShrinker {
 impl Job for IdleShrinker {
     fn run(&self) -> Option<Msecs> {
         let (xprt, has_been_busy) = (&*self.xprt, self.has_been_busy());
-        self.sends.store(xprt.stats.sends.get(), Relaxed);
+        self.sends.store(xprt.stats().sends.get(), Relaxed);
         if has_been_busy {
             return Some(IDLE_PERIOD);
         }

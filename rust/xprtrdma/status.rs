@@ -42,7 +42,7 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub(crate) fn new(xprt: &Xprt<RdmaTransport>) -> Result<Self> {
-        let transports = xprt.transports.clone();
+        let transports = xprt.transports().clone();
         let serial = transports.lock().add(xprt.handle())?;
         Ok(Self { transports, serial })
     }
@@ -153,8 +153,8 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
 }
 
 fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {
-    let history = xprt.reporter.history();
-    let connection = xprt.with_connection(|conn| (conn.established.pair, conn.path.clone()));
+    let history = xprt.reporter().history();
+    let connection = xprt.with_connection(|conn| (conn.established().pair, conn.path().clone()));
     let is_connecting = connection.is_none() && xprt.has_tasks();
     let state = match (&connection, is_connecting) {
         (Some(_), _) => "connected",
@@ -162,12 +162,12 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
         (None, false) => "idle",
     };
     let (server, port) = (history.server.ip().to_canonical(), history.server.port());
-    write!(f, "transport id={} switch={}", xprt.id, xprt.switch_id())?;
+    write!(f, "transport id={} switch={}", xprt.id(), xprt.switch_id())?;
     write!(f, " server={server} port={port}")?;
     write!(f, " state={state} age={}", seconds_since(history.since))?;
 
     if let Some((pair, path)) = connection {
-        let kind = match xprt.supervisor.is_listed(xprt, &path) {
+        let kind = match xprt.supervisor().is_listed(xprt, &path) {
             _ if path.is_routed() => "routed",
             true => "listed",
             false => "removed",
@@ -183,7 +183,7 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
         counters.connects, counters.sends
     )?;
 
-    let slots = xprt.sampler.slots();
+    let slots = xprt.sampler().slots();
     optional(f, "session_slots", slots.granted)?;
     optional(
         f,

@@ -101,10 +101,11 @@ impl sunrpc::Transport for RdmaTransport {
                 watchdog: None,
                 _debugfs: shared.debugfs.add(data.clone())?,
             },
-            max_requests: data.max_reqs,
-            max_payload: match data.physical {
-                true => max_payload(MemregMode::Physical, settings::thresholds(), PAGE_SIZE),
-                false => MAX_PAYLOAD,
+            max_requests: data.max_reqs(),
+            max_payload: if data.is_physical() {
+                max_payload(MemregMode::Physical, settings::thresholds(), PAGE_SIZE)
+            } else {
+                MAX_PAYLOAD
             },
             data,
         })
@@ -112,16 +113,16 @@ impl sunrpc::Transport for RdmaTransport {
 
     fn alloc_slot(xprt: &Xprt<Self>, request: SlotRequest<'_, Self>) {
         let waits = xprt.slots().alloc(request);
-        xprt.stats.slot_waits.add(waits.into());
+        xprt.stats().slot_waits.add(waits.into());
     }
 
     fn free_slot(xprt: &Xprt<Self>, slot: FreeSlot) {
         xprt.slots().release(xprt, slot);
-        xprt.supervisor.call_ended(xprt);
+        xprt.supervisor().call_ended(xprt);
     }
 
     fn connect_delay(xprt: &Xprt<Self>) -> Msecs {
-        xprt.supervisor.connect_delay() as Msecs
+        xprt.supervisor().connect_delay() as Msecs
     }
 
     fn connect(xprt: &SendLocked<'_, Self>, state: &mut State) -> Result {
@@ -137,26 +138,28 @@ impl sunrpc::Transport for RdmaTransport {
 
         let endpoint = connect::connect(xprt)?;
         let conn = endpoint.queue_pair().clone();
-        xprt.set_max_payload(conn.params.max_payload);
+        xprt.set_max_payload(conn.params().max_payload);
         xprt.attach(endpoint);
         state.conn = Some(conn);
-        xprt.reporter.connected();
+        xprt.reporter().connected();
         Ok(())
     }
 
     fn close(xprt: &SendLocked<'_, Self>, state: &mut State) {
-        xprt.stats.closes.add(1);
+        xprt.stats().closes.add(1);
         if let Some(conn) = state.conn.take() {
             xprt.detach();
-            conn.health.end(Cause::Requested);
+            conn.health().end(Cause::Requested);
             xprt.tear_down();
             // Only now are all completions in, and the server can read no more.
-            let cause = conn.health.end(Cause::Requested);
-            xprt.reporter.disconnected(cause);
-            conn.path.errors.add(cause.is_failure().into());
-            let loses_calls = xprt.supervisor.disconnected(xprt, cause, conn.delivered());
-            if loses_calls && conn.path.is_routed() {
-                xprt.reporter.loses_calls(conn.established.pair);
+            let cause = conn.health().end(Cause::Requested);
+            xprt.reporter().disconnected(cause);
+            conn.path().errors.add(cause.is_failure().into());
+            let loses_calls = xprt
+                .supervisor()
+                .disconnected(xprt, cause, conn.delivered());
+            if loses_calls && conn.path().is_routed() {
+                xprt.reporter().loses_calls(conn.established().pair);
             }
         }
 
@@ -180,7 +183,7 @@ impl sunrpc::Transport for RdmaTransport {
         if result.is_err() || !watchdog.is_pending() {
             watchdog.schedule(watchdog::PERIOD);
         }
-        if result == Err(EAGAIN) && xprt.supervisor.awaits_test() {
+        if result == Err(EAGAIN) && xprt.supervisor().awaits_test() {
             tester.schedule(0);
         }
         if let Some(client) = client {
@@ -229,7 +232,7 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn max_callback_len(xprt: &Xprt<Self>) -> usize {
-        backchannel::max_len(xprt.with_connection(|conn| conn.params.thresholds))
+        backchannel::max_len(xprt.with_connection(|conn| conn.params().thresholds))
     }
 
     fn source(xprt: &Xprt<Self>) -> Option<SocketAddr> {

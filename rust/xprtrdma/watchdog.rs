@@ -54,33 +54,36 @@ impl Job for Watchdog {
         IdleShrinker::arm(&self.shrinker);
         let Some(conn) = xprt.connection() else {
             // One transport of a mount is enough to keep probing its paths.
-            if xprt.is_main().then(|| xprt.supervisor.idle_tick(xprt))?? {
+            if xprt
+                .is_main()
+                .then(|| xprt.supervisor().idle_tick(xprt))??
+            {
                 self.tester.schedule(0);
             }
             return Some(PERIOD);
         };
-        if conn.health.has_ended() {
+        if conn.health().has_ended() {
             // The close may be waiting for a task that waits for a stalled fence.
             frwr::fail_connection(&conn, Cause::CannotFence);
             return Some(PERIOD);
         }
         frwr::release_blocked_tasks(&conn);
-        xprt.sampler.arm();
+        xprt.sampler().arm();
 
-        let (actions, is_test_due) = xprt.supervisor.tick(xprt, conn.take_heard());
+        let (actions, is_test_due) = xprt.supervisor().tick(xprt, conn.take_heard());
         if actions.probe {
             let posted = conn.lock_sq().probe();
             match posted {
                 Ok(true) => {
-                    trace::probe(xprt.id);
-                    xprt.stats.probes.add(1);
+                    trace::probe(xprt.id());
+                    xprt.stats().probes.add(1);
                 }
                 Ok(false) => {}
-                Err(error) => conn.health.fail(Cause::Post(error)),
+                Err(error) => conn.health().fail(Cause::Post(error)),
             }
         }
-        if actions.is_in_use && !conn.path.is_routed() {
-            conn.path.trace();
+        if actions.is_in_use && !conn.path().is_routed() {
+            conn.path().trace();
         }
         if is_test_due {
             self.tester.schedule(0);

@@ -42,25 +42,25 @@ pub(crate) fn cwnd(credits: Credits) -> c_ulong {
 
 #[pin_data]
 pub(crate) struct RdmaTransport {
-    pub(crate) id: u32,
-    pub(crate) max_reqs: u32,
-    pub(crate) physical: bool,
+    id: u32,
+    max_reqs: u32,
+    is_physical: bool,
     /// What the congestion window is set to. Only the reply handler and `close` change it.
     credits: Atomic<u32>,
     serves_callbacks: AtomicFlag,
-    pub(crate) cq_workqueue: Arc<CqWorkqueue>,
-    pub(crate) transports: Arc<Transports>,
-    pub(crate) stats: Stats,
+    cq_workqueue: Arc<CqWorkqueue>,
+    transports: Arc<Transports>,
+    stats: Stats,
     #[pin]
-    pub(crate) sampler: Sampler,
+    sampler: Sampler,
     #[pin]
-    pub(crate) reporter: Reporter,
+    reporter: Reporter,
     #[pin]
     slots: SlotPools,
     #[pin]
-    pub(crate) supervisor: Supervisor,
+    supervisor: Supervisor,
     #[pin]
-    pub(crate) abandoned: Worker<Abandoned>,
+    abandoned: Worker<Abandoned>,
     /// The owner of the connection. Whoever holds the lock may be tearing it down.
     #[pin]
     endpoint: Mutex<Option<Endpoint<ConnectionState>>>,
@@ -78,12 +78,12 @@ impl RdmaTransport {
         transports: &Arc<Transports>,
         cq_workqueue: &Arc<CqWorkqueue>,
     ) -> Result<Arc<Self>> {
-        let (max_reqs, physical) = (settings::slots(), settings::choose_physical());
+        let (max_reqs, is_physical) = (settings::slots(), settings::choose_physical());
         let pools = SlotPools::new(slots, max_reqs)?;
         let transport = try_pin_init!(Self {
             id,
             max_reqs,
-            physical,
+            is_physical,
             credits: Atomic::new(Credits::ONE.get()),
             serves_callbacks: AtomicFlag::new(false),
             cq_workqueue: cq_workqueue.clone(),
@@ -98,6 +98,50 @@ impl RdmaTransport {
             current <- new_spinlock!(None),
         });
         Arc::pin_init(transport, GFP_KERNEL)
+    }
+
+    pub(crate) fn max_reqs(&self) -> u32 {
+        self.max_reqs
+    }
+
+    pub(crate) fn is_physical(&self) -> bool {
+        self.is_physical
+    }
+
+    pub(crate) fn cq_workqueue(&self) -> &Arc<CqWorkqueue> {
+        &self.cq_workqueue
+    }
+
+    pub(crate) fn transports(&self) -> &Arc<Transports> {
+        &self.transports
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub(crate) fn sampler(&self) -> &Sampler {
+        &self.sampler
+    }
+
+    pub(crate) fn reporter(&self) -> &Reporter {
+        &self.reporter
+    }
+
+    pub(crate) fn slots(&self) -> &SlotPools {
+        &self.slots
+    }
+
+    pub(crate) fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    pub(crate) fn abandoned(&self) -> &Worker<Abandoned> {
+        &self.abandoned
+    }
+
+    pub(crate) fn id(&self) -> u32 {
+        self.id
     }
 
     pub(crate) fn serves_callbacks(&self) -> bool {
@@ -141,12 +185,7 @@ impl RdmaTransport {
     /// Tears the connection down if it has ended, which returns every loan.
     pub(crate) fn tear_down(&self) {
         let mut endpoint = self.endpoint.lock();
-        drop(endpoint.take_if(|endpoint| endpoint.queue_pair().health.has_ended()));
-    }
-
-    #[inline]
-    pub(crate) fn slots(&self) -> &SlotPools {
-        &self.slots
+        drop(endpoint.take_if(|endpoint| endpoint.queue_pair().health().has_ended()));
     }
 }
 
@@ -156,6 +195,6 @@ impl Supervised for RdmaTransport {
     }
 
     fn disconnect(&self, cause: Cause) {
-        self.with_connection(|conn| conn.health.fail(cause));
+        self.with_connection(|conn| conn.health().fail(cause));
     }
 }

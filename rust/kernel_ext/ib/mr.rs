@@ -108,9 +108,10 @@ impl Mr {
         let mut mr = KBox::new(mr, GFP_KERNEL | __GFP_NOWARN)?;
 
         if pd.global_key().is_none() {
-            let kind = match pd.device().registers_gaps() {
-                true => bindings::IB_MR_TYPE_SG_GAPS,
-                false => bindings::IB_MR_TYPE_MEM_REG,
+            let kind = if pd.device().registers_gaps() {
+                bindings::IB_MR_TYPE_SG_GAPS
+            } else {
+                bindings::IB_MR_TYPE_MEM_REG
             };
             let entries = u32::try_from(capacity)?.checked_mul(pd.device().list_entries_per_page());
             // SAFETY: The domain is valid.
@@ -187,12 +188,13 @@ impl Mr {
         let start = spans.iter().position(|span| !span.is_empty());
         let spans = &spans[start.ok_or(EINVAL)?..];
         let first = spans[0];
-        let joined = match self.raw.is_none() || self.pd.device().registers_gaps() {
-            true => spans
+        let joined = if self.raw.is_none() || self.pd.device().registers_gaps() {
+            spans
                 .iter()
                 .take_while(|span| span.shares_terms(&first))
-                .count(),
-            false => 1,
+                .count()
+        } else {
+            1
         };
         let spans = &spans[..joined];
         let pages: usize = spans.iter().map(Span::pages).sum();

@@ -281,9 +281,10 @@ impl<T: Transport> Operations<T> {
 
         // `connect` has passed `XPRT_LOCKED` to this work.
         let connect = || memalloc::without_fs(|| xprt.with_send_lock(T::connect));
-        let result = match xprt.is_swapping() {
-            true => memalloc::with_reserves(connect),
-            false => connect(),
+        let result = if xprt.is_swapping() {
+            memalloc::with_reserves(connect)
+        } else {
+            connect()
         };
 
         // SAFETY: The transport is live.

@@ -158,9 +158,10 @@ impl<T: Transport> CompletableRqst<T> {
         let sparse = unsafe { (*self.0.rqst()).rq_rcv_buf.flags } & bindings::XDRBUF_SPARSE_PAGES;
         let mut pages = rcv_buf.pages;
         let mut extents = core::iter::from_fn(|| pages.next_extent());
-        match sparse == 0 || extents.all(|part| !part.page.is_null()) {
-            true => Ok(rcv_buf.parts()),
-            false => Err(ENOMEM),
+        if sparse == 0 || extents.all(|part| !part.page.is_null()) {
+            Ok(rcv_buf.parts())
+        } else {
+            Err(ENOMEM)
         }
     }
 

@@ -342,9 +342,10 @@ impl<T: Transport> Xprt<T> {
 
     /// A snapshot of the counters.
     pub fn counters(&self) -> Counters {
-        let idle = match self.is_connected() {
-            true => jiffies().wrapping_sub(peek!(self, last_used)),
-            false => 0,
+        let idle = if self.is_connected() {
+            jiffies().wrapping_sub(peek!(self, last_used))
+        } else {
+            0
         };
         Counters {
             binds: peek!(self, stat.bind_count),

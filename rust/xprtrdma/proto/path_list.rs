@@ -120,9 +120,10 @@ fn parse_pair(line: &[u8]) -> Result<Pair, Mistake> {
         return Err(Mistake::NotAPair);
     };
     let (local, remote) = (parse_address(local)?, parse_address(remote)?);
-    match local.is_ipv4() == remote.is_ipv4() {
-        true => Ok(Pair { local, remote }),
-        false => Err(Mistake::MixedFamilies),
+    if local.is_ipv4() == remote.is_ipv4() {
+        Ok(Pair { local, remote })
+    } else {
+        Err(Mistake::MixedFamilies)
     }
 }
 

@@ -301,9 +301,10 @@ impl Unchecked<'_> {
         if !present(&mut self.rest)? {
             return Ok(None);
         }
-        let offered = match offer.mode == mode {
-            true => offer.segments,
-            false => &[],
+        let offered = if offer.mode == mode {
+            offer.segments
+        } else {
+            &[]
         };
         returned_chunk(&mut self.rest, offered, mode == ReplyMode::WriteChunk).map(Some)
     }

@@ -36,9 +36,10 @@ pub(super) struct Backoff {
 impl Backoff {
     /// Doubles the pause. It grows further if the server is there but turns connections away.
     pub(super) fn failed(&mut self, is_busy: bool, jitter: &mut Jitter, now: Millis) {
-        let limit = match is_busy {
-            true => LONGEST_PAUSE_WHEN_BUSY,
-            false => LONGEST_PAUSE,
+        let limit = if is_busy {
+            LONGEST_PAUSE_WHEN_BUSY
+        } else {
+            LONGEST_PAUSE
         };
         self.longest = (2 * self.longest).clamp(FIRST_PAUSE, limit);
         self.until = now + jitter.between(self.longest / 2, self.longest);

@@ -162,13 +162,14 @@ impl<P: Path> Recovery<P> {
             is_unknown: grade == Grade::Unknown,
             order: spread::order(path.pair()),
         };
-        match self.avoids_assigned && is_assigned {
-            true => Rank {
+        if self.avoids_assigned && is_assigned {
+            Rank {
                 origin: Origin::Unrelated,
                 grade: grade.max(Grade::Poor),
                 ..rank
-            },
-            false => rank,
+            }
+        } else {
+            rank
         }
     }
 

@@ -216,9 +216,10 @@ impl<P: Path> Recovery<P> {
             match outcome {
                 Outcome::Passed(_) => {
                     state.judge(service, now, |verdict| verdict.refusal = None);
-                    match role.transfer {
-                        true => state.passed(now),
-                        false => state.connected(now),
+                    if role.transfer {
+                        state.passed(now)
+                    } else {
+                        state.connected(now)
                     }
                 }
                 Outcome::LosesLargePackets => state.failed(Fault::LosesCalls, now),

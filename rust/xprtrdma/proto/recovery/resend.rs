@@ -208,9 +208,10 @@ impl<P: Path> Recovery<P> {
         // Where the routing table alone decides, we go wherever the C client would.
         let is_same = origin.pair == pair || (origin.is_routed && connection.path.is_routed());
         if call.kind.changes_state && !is_same {
-            let late = match call.in_chunk {
-                true => origin.read_timeout.min(LONGEST_DELAY),
-                false => LONGEST_DELAY,
+            let late = if call.in_chunk {
+                origin.read_timeout.min(LONGEST_DELAY)
+            } else {
+                LONGEST_DELAY
             };
             let left = (origin.ended + late).saturating_sub(now);
             let since = connection.since;

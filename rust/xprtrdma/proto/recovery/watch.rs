@@ -79,9 +79,12 @@ impl<P: Path> Recovery<P> {
                 .with(|state| state.heard = now - PERIOD.min(now));
         }
         let watch = &mut connection.watch;
-        let count = |seconds: u32, goes_on: bool| match goes_on {
-            true => seconds.saturating_add(1),
-            false => 0,
+        let count = |seconds: u32, goes_on: bool| {
+            if goes_on {
+                seconds.saturating_add(1)
+            } else {
+                0
+            }
         };
         let is_silent = !heard && (calls.all != 0 || is_holding);
         watch.heard = heard;
