@@ -67,6 +67,10 @@ check_load_clippy() {
 	debian_cargo load clippy -- -D warnings
 }
 
+check_profile_clippy() {
+	debian_cargo profile clippy -- -D warnings
+}
+
 check_xprtrdmactl_clippy() {
 	debian_cargo xprtrdmactl clippy --all-targets -- -D warnings
 }

@@ -24,6 +24,12 @@ build_load() {
 	cp "$CACHE/$(cargo_directory)-load/release/$1" "$2"
 }
 
+# build_profile DESTINATION: the plugin for QEMU.
+build_profile() {
+	debian_cargo profile build --quiet --release
+	cp "$CACHE/$(cargo_directory)-profile/release/libprofile.so" "$1"
+}
+
 # build_xprtrdmactl DESTINATION
 build_xprtrdmactl() {
 	local directory

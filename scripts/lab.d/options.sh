@@ -20,6 +20,7 @@ usage() {
 		  --cpus N               the client's CPUs, 1 to 8 (2)
 		  --links N              links between the guests, 1 to 4 (1)
 		  --icount               one client CPU, whose clock counts instructions
+		  --profile              count the client's instructions by address, between two markers
 		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
 		  --server-script FILE   run FILE with bash as root in the server, before SCRIPT
 		  --test-server          also start the scripted RPC-over-RDMA server, on port 20051
@@ -84,7 +85,7 @@ settle_options() {
 
 # Sets the array OPTION.
 parse_options() {
-	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [script]=""
+	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [profile]="" [script]=""
 		[server]=nfsd [server-script]="" [test-server]="" [linux]=$SERIES [disk]="" [dma]="")
 	case ${1:-} in
 	run | shell) OPTION[mode]=$1 ;;
@@ -110,6 +111,7 @@ parse_options() {
 		--timeout) accept "$1" '[1-9][0-9]{0,8}' "a positive number of seconds" "${2:-}" && shift ;;
 		--server-script) accept_file server-script "${2:-}" && shift ;;
 		--icount) OPTION[icount]=yes ;;
+		--profile) OPTION[profile]=yes ;;
 		--test-server) OPTION[test-server]=yes ;;
 		-h | --help) usage && exit ;;
 		-*) refuse "unknown option $1" ;;

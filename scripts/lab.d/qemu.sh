@@ -15,7 +15,7 @@ share() {
 
 # Such a guest is set up like a real machine, and the others for speed.
 counts_instructions() {
-	[[ $1 == client && $ICOUNT ]]
+	[[ $1 == client && $ICOUNT$PROFILE ]]
 }
 
 add_cpus() {
@@ -23,7 +23,9 @@ add_cpus() {
 	[[ $1 == server ]] || count=$CPUS
 	QEMU+=(-smp "$count")
 	if counts_instructions "$1"; then
-		QEMU+=(-accel tcg -cpu max -icount shift=0)
+		QEMU+=(-accel tcg -cpu max)
+		[[ -z $ICOUNT ]] || QEMU+=(-icount shift=0)
+		[[ -z $PROFILE ]] || QEMU+=(-plugin "$RUN/libprofile.so,output=$RUN/profile")
 	elif [[ -w /dev/kvm ]] && grep -qwE 'svm|vmx' /proc/cpuinfo; then
 		# Without these flags /dev/kvm may open, and the guest then hangs.
 		QEMU+=(-accel kvm -cpu host)
@@ -91,7 +93,8 @@ start_guest() {
 	local root=(root "/lab/cache/$ROOT" readonly=on)
 	APPEND="console=ttyS0 loglevel=5 oops=panic panic=-1 kunit.autorun=0 no_timer_check"
 	APPEND+=" tsc=reliable nokaslr printk.devkmsg=on ROLE=$role KERNEL=${kind/in-tree/debug}"
-	counts_instructions "$role" || APPEND+=" mitigations=off norandmaps tsc_early_khz=$(tsc_khz)"
+	counts_instructions "$role" || APPEND+=" mitigations=off norandmaps"
+	[[ $role == client && $ICOUNT ]] || APPEND+=" tsc_early_khz=$(tsc_khz)"
 
 	if [[ $role == client && $DISK ]]; then
 		APPEND+=" DISK=yes net.ifnames=0$(printf " systemd.mask=%s" "${NEEDLESS_UNITS[@]}")"
