@@ -73,6 +73,7 @@ impl Device {
         for qp in self.qps.values_mut() {
             qp.tick(&mut self.hardware, now);
         }
+        self.hardware.tick(now);
     }
 
     pub fn arrive(&mut self, packet: Packet, now: Instant) {
@@ -253,6 +254,10 @@ impl Device {
     fn run_command(&mut self, command: u32, body: &[u8]) -> Result<Option<Vec<u8>>> {
         let respond = |words: &[u32]| Ok(Some(words.as_bytes().to_vec()));
         let handle: u32 = decode(body);
+        if matches!(command, command::DESTROY_CQ | command::DESTROY_QP) {
+            // Nothing may complete for a queue that is gone.
+            self.hardware.deliver()?;
+        }
         let session = &mut self.hardware.session;
         let no_qp = || Kind::BadRequest.because(format!("queue pair {handle} is gone"));
         match command {

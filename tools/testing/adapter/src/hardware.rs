@@ -5,6 +5,7 @@
 
 use crate::{
     abi::{Completion, CreateCq, Event, Gid, RingPages, SharedRegion, Vector, PAGE},
+    batch::Batch,
     memory::Memory,
     mr::Regions,
     packet::Packet,
@@ -20,6 +21,7 @@ use std::{
         atomic::{AtomicU64, Ordering::Relaxed},
         Arc,
     },
+    time::Instant,
 };
 use zerocopy::IntoBytes;
 
@@ -59,6 +61,7 @@ pub struct Session {
     pub regions: Regions,
     cqs: BTreeMap<u32, CompletionQueue>,
     newest_cq: u32,
+    batch: Batch,
 }
 
 #[derive(Default)]
@@ -175,17 +178,38 @@ impl Hardware {
         retires: (Retired, u64),
     ) -> Result {
         self.count(Counter::Completions);
-        let (cq, memory) = self.cq(handle)?;
-        cq.retire_polled(memory)?;
-        cq.ring.push(memory, completion.as_bytes())?;
-        cq.unpolled.push_back(retires);
-        if let (true, Some(ring)) = (
-            std::mem::take(&mut cq.is_armed),
-            &self.session.notifications,
-        ) {
-            ring.push(&self.memory, handle.as_bytes())?;
-            self.count(Counter::Interrupts);
-            self.interrupt(Vector::Completion);
+        self.session.batch.hold(handle, completion, retires);
+        if completion.status != 0 || self.session.batch.is_full(self.settings.batch) {
+            self.deliver()?;
+        }
+        Ok(())
+    }
+
+    pub fn tick(&mut self, now: Instant) {
+        if self.session.batch.is_overdue(now) {
+            let delivered = self.deliver();
+            self.check(delivered);
+        }
+    }
+
+    /// Fills the queues before it interrupts, so that the driver finds the whole batch.
+    pub fn deliver(&mut self) -> Result {
+        let mut armed = Vec::new();
+        for held in self.session.batch.take() {
+            let (cq, memory) = self.cq(held.cq)?;
+            cq.retire_polled(memory)?;
+            cq.ring.push(memory, held.completion.as_bytes())?;
+            cq.unpolled.push_back(held.retires);
+            if std::mem::take(&mut cq.is_armed) {
+                armed.push(held.cq);
+            }
+        }
+        for handle in armed {
+            if let Some(ring) = &self.session.notifications {
+                ring.push(&self.memory, handle.as_bytes())?;
+                self.count(Counter::Interrupts);
+                self.interrupt(Vector::Completion);
+            }
         }
         Ok(())
     }

@@ -7,6 +7,7 @@
 //! violation, and runs until it is killed. See Documentation/adapter.rst.
 
 mod abi;
+mod batch;
 mod control;
 mod device;
 mod fabric;

@@ -36,6 +36,8 @@ pub struct Settings {
     /// The percentage of its messages and acknowledgements that the adapter loses as it sends them.
     pub loss: u8,
     pub delay: Duration,
+    /// All completions are held back until this many are those of Receives.
+    pub batch: u16,
 }
 
 impl Default for Settings {
@@ -51,6 +53,7 @@ impl Default for Settings {
             flush_receives_first: false,
             loss: 0,
             delay: Duration::ZERO,
+            batch: 1,
         }
     }
 }
@@ -68,9 +71,11 @@ impl Settings {
             "flush_receives_first" => self.flush_receives_first = value.parse()?,
             "loss" => self.loss = value.parse()?,
             "delay_ms" => self.delay = Duration::from_millis(value.parse::<u32>()?.into()),
+            "batch" => self.batch = value.parse()?,
             _ => bail!("there is no setting '{name}'"),
         }
         ensure!(self.loss <= 100, "the loss is a percentage");
+        ensure!(self.batch != 0, "a batch has at least one Receive");
         ensure!(
             self.page_size.is_power_of_two(),
             "a page size is a power of two"

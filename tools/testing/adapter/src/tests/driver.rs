@@ -35,6 +35,7 @@ struct Guest {
     next_page: u64,
     shared: SharedRegion,
     handle: u32,
+    cq: u32,
     dma_key: u32,
     queues: Option<[Ring; 3]>,
 }
@@ -59,6 +60,7 @@ impl Guest {
             next_page: PAGE,
             shared: SharedRegion::default(),
             handle: 0,
+            cq: 0,
             dma_key: 0,
             queues: None,
         }
@@ -162,6 +164,7 @@ impl Lab {
             ..CreateCq::default()
         };
         let cq = self.command(side, command::CREATE_CQ, cq);
+        self.guests[side].cq = cq;
         let qp = CreateQp {
             directory: directories.1,
             pd: PD,
@@ -280,6 +283,11 @@ impl Lab {
             ..Registration::default()
         };
         self.post_send(CLIENT, work(opcode::REGISTER, registration), 0);
+    }
+
+    pub fn arm(&mut self, side: usize) {
+        let (cq, now) = (self.guests[side].cq, self.now);
+        self.device(side).ring_doorbell(doorbell::CQ, cq, now);
     }
 
     /// The opcodes and statuses of all completions.

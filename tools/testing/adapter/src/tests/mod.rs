@@ -6,7 +6,7 @@ mod driver;
 
 use crate::{
     abi::{access::*, opcode::*, SendRequest, Status, MR_FOR_FAST_REGISTRATION, PAGE},
-    control,
+    batch, control,
     memory::Direction,
 };
 use driver::{rdma, work, Lab, BUFFER, CLIENT, DEPTH, RETRIES, SERVER, TIMEOUT};
@@ -318,6 +318,52 @@ fn a_delayed_send_arrives_late() {
     assert_eq!(lab.poll(SERVER), [RECEIVED]);
 }
 
+/// A lab whose client wants batches of three, and has been sent `count` messages.
+fn batching(count: usize) -> Lab {
+    let mut lab = lab();
+    order(&mut lab, "set client0 batch 3");
+    lab.arm(CLIENT);
+    (0..DEPTH).for_each(|_| lab.post_receive(CLIENT, 1));
+    (0..count).for_each(|_| lab.post_send(SERVER, work(SEND, ()), 1));
+    lab
+}
+
+#[test]
+fn a_batch_comes_whole_with_one_interrupt() {
+    let mut lab = batching(2);
+    lab.post_send(CLIENT, rdma(RDMA_WRITE, 1), 0);
+    assert_eq!(lab.poll(CLIENT), []);
+    assert_eq!(order(&mut lab, "count client0 interrupts"), Some(0));
+    lab.post_send(SERVER, work(SEND, ()), 1);
+    assert_eq!(lab.poll(CLIENT), [RECEIVED, RECEIVED, (1, 0), RECEIVED]);
+    assert_eq!(order(&mut lab, "count client0 interrupts"), Some(1));
+}
+
+#[test]
+fn a_short_batch_comes_once_no_more_arrives() {
+    let mut lab = batching(0);
+    for _ in 0..2 {
+        lab.post_send(SERVER, work(SEND, ()), 1);
+        lab.wait(Default::default());
+        lab.wait(batch::PATIENCE / 2);
+        assert_eq!(lab.poll(CLIENT), []);
+    }
+    lab.wait(batch::PATIENCE / 2);
+    assert_eq!(lab.poll(CLIENT), [RECEIVED; 2]);
+
+    lab.post_send(CLIENT, rdma(RDMA_WRITE, 1), 0);
+    (0..2).for_each(|_| lab.wait(batch::PATIENCE));
+    assert_eq!(lab.poll(CLIENT), [(1, 0)]);
+}
+
+#[test]
+fn a_failure_ends_a_batch() {
+    let mut lab = batching(1);
+    lab.post_send(SERVER, work(SEND, ()), 2);
+    let completions = lab.poll(CLIENT);
+    assert_eq!(completions[..2], [RECEIVED, failed(Status::LocalLength)]);
+}
+
 #[test]
 fn a_bad_command_changes_nothing() {
     let mut lab = lab();
@@ -326,6 +372,7 @@ fn a_bad_command_changes_nothing() {
         "set client9 loss 1",
         "set client0 delay_ms 9 loss 101",
         "set client0 loss",
+        "set client0 batch 0",
         "expect x",
     ] {
         assert!(control::run(&mut lab.fabric, command).is_err(), "{command}");
