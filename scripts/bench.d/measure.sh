@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# Usage: measure.sh cost|speed|probes...
+# Usage: measure.sh adapter|cost|iommu|two_cpus|speed|probes...
 # Mounts $SERVER:$EXPORT with each client in turn, and prints a line of JSON for each sample.
 # It needs LOAD, MODULE, ROUNDS and SCALE. With OWN_SERVER it also tunes the lab's server.
+# SETUPS and CASES, unless they are empty, replace the part's own.
 set -euo pipefail
 # shellcheck source=scripts/bench.d/clients.sh
 source "$(dirname "$0")/clients.sh"
@@ -17,6 +18,25 @@ SMALL=(getattr:0:{1,32}:256 create:0:{1,32}:96 {read,write}:4096:{1,32}:256
 	{read,write}:32768:{1,32}:96)
 LARGE=({read,write}:1048576:{1:4,32:32})
 DEEP=(read:4096:{128,1280}:2560)
+BUFFERED=(buffered_{read,write}:1048576:1:8)
+# How many replies the adapter delivers at once in the setup "batched".
+BATCH=16
+
+case $PARTS in
+*cost*) : "${SETUPS:=default nconnect4 inline64k slots1280 tcp}" ;;
+*speed*) : "${SETUPS:=default nconnect4 inline64k tcp}" ;;
+*adapter*) : "${SETUPS:=default batched buffered}" ;;
+*) : "${SETUPS:=default batched}" ;;
+esac
+
+# The adapter moves data on the host, so its samples can be longer. Its setups carry the part's name.
+PREFIX=
+if [[ ${ADAPTER_REQUESTS:-} ]]; then
+	PREFIX=$1/
+	SMALL=(getattr:0:{1:256,32:1024} create:0:{1:96,32:256} {read,write}:{4096,32768}:{1:256,32:1024})
+	LARGE=({read,write}:1048576:{1:128,32:256})
+	BUFFERED=(buffered_{read,write}:1048576:1:64)
+fi
 
 clean_up() {
 	! mountpoint -q "$MNT" || unmount
@@ -45,19 +65,26 @@ kernel_memory() {
 
 # Adds the members in LABELS to each line of JSON.
 label() {
-	sed "s/^{/{$LABELS,/"
+	sed "s|^{|{$LABELS,|"
 }
 
 # mount_as SETUP CLIENT NCONNECT OPTIONS
 mount_as() {
-	LABELS="\"parts\":\"$PARTS\",\"setup\":\"$1\",\"client\":\"$2\",\"nconnect\":$3"
+	LABELS="\"parts\":\"$PARTS\",\"setup\":\"$PREFIX$1\",\"client\":\"$2\",\"nconnect\":$3"
 	mount -t nfs -o "$4,nconnect=$3" "$SERVER:$EXPORT" "$MNT"
 	grep -q " $MNT .*,proto=${4%%,*}" /proc/mounts
 	mkdir "$DIRECTORY"
 }
 
-# run CASE...
+# run CASE...: those, unless others were chosen.
 run() {
+	local chosen
+	read -ra chosen <<<"${CASES:-$*}"
+	run_exactly "${chosen[@]}"
+}
+
+# run_exactly CASE...
+run_exactly() {
 	local case scaled=()
 	for case; do
 		scaled+=("${case%:*}:$((${case##*:} * SCALE))")
@@ -72,14 +99,16 @@ report_memory() {
 	echo "{\"work\":\"$1\",\"memory_kib\":$((($(kernel_memory) - $2) / $3))}" | label
 }
 
-defaults() {
-	local before
+setup_default() {
 	load_client "$1"
 	mount_as default "$1" 1 rdma,vers=4.2
 	run "${SMALL[@]}" "${LARGE[@]}"
 	unmount
+}
 
-	# Four connections also lift their memory out of the noise.
+# Four connections also lift their memory out of the noise.
+setup_nconnect4() {
+	local before
 	load_client "$1"
 	sleep 1
 	before=$(kernel_memory)
@@ -92,7 +121,7 @@ defaults() {
 }
 
 # A transfer of 1 MiB is in a chunk at any threshold.
-large_thresholds() {
+setup_inline64k() {
 	load_client "$1"
 	tune_client rdma_max_inline_read 65536
 	tune_client rdma_max_inline_write 65536
@@ -104,7 +133,7 @@ large_thresholds() {
 }
 
 # NFS 3 has no session to limit the calls in flight.
-deep_queues() {
+setup_slots1280() {
 	load_client "$1"
 	tune_client rdma_slot_table_entries 1280
 	tune_server max_requests 1280
@@ -112,6 +141,32 @@ deep_queues() {
 	run "${DEEP[@]}"
 	unmount
 	tune_server max_requests 128
+}
+
+# With fewer calls in flight than a batch, each would wait for the adapter to give up on it.
+setup_batched() {
+	local case depth deep=()
+	for case in ${CASES:-${SMALL[*]} ${LARGE[*]}}; do
+		IFS=: read -r _ _ depth _ <<<"$case"
+		((depth < BATCH)) || deep+=("$case")
+	done
+	if [[ -z ${ADAPTER_REQUESTS:-} ]] || ((${#deep[@]} == 0)); then
+		echo "bench: skipping batched, which needs the emulated adapter and a depth of $BATCH or more"
+		return
+	fi
+	load_client "$1"
+	mount_as batched "$1" 1 rdma,vers=4.2
+	adapter set client0 batch "$BATCH"
+	run_exactly "${deep[@]}"
+	adapter defaults client0
+	unmount
+}
+
+setup_buffered() {
+	load_client "$1"
+	mount_as buffered "$1" 1 rdma,vers=4.2
+	run "${BUFFERED[@]}"
+	unmount
 }
 
 # probing SECONDS: the Rust client alone, with that setting.
@@ -148,10 +203,10 @@ for ((round = 1; round <= ROUNDS; round++)); do
 		continue
 	fi
 	for client in $(in_turn "$round"); do
-		defaults "$client"
-		large_thresholds "$client"
-		[[ $PARTS != *cost* ]] || deep_queues "$client"
+		for setup in $SETUPS; do
+			[[ $setup == tcp ]] || "setup_$setup" "$client"
+		done
 	done
-	tcp
+	[[ $SETUPS != *tcp* ]] || tcp
 done
 unload_clients

@@ -6,9 +6,17 @@ def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 
 def summarize: { median: median, min: min, max: max, samples: . };
 
+def cost: [
+	"instructions", "module_instructions", "string_steps", "locks", "doorbells", "interrupts",
+	"switches", "work_requests", "mrs", "local_invalidations", "in_flight", "memory_kib"
+];
+
 # Instruction counts come from the part that counts them, and elapsed time from the one that does not.
 def figures_of_part: {
-	cost: ["cpu_ns", "switches", "work_requests", "mrs", "local_invalidations", "in_flight", "memory_kib"],
+	adapter: (cost + ["cpu_ns"]),
+	cost: (cost + ["cpu_ns"]),
+	iommu: (cost + ["cpu_ns"]),
+	two_cpus: cost,
 	probes: ["cpu_ns"],
 	speed: ["completions", "per_second", "p50_us", "p99_us"],
 	failover: ["answer_ms", "stall_ms"],
@@ -17,13 +25,27 @@ def figures_of_part: {
 
 def case: { setup, nconnect, work, bytes, depth };
 
+# The setups on the adapter are named PART/SETUP. Those of the part adapter come first.
+def rank: .setup // "" | if startswith("adapter/") then 0 elif contains("/") then 2 else 1 end;
+
+# Applies f to the ratios of each setup and figure.
+def over_ratios(f):
+	[
+		.[] | select(.depth) | case as $case | .figures | to_entries[]
+		| select(.value.ratio > 0) | $case + { figure: .key, ratio: .value.ratio }
+	]
+	| group_by([rank, .setup]) | map({
+		key: .[0].setup,
+		value: (group_by(.figure) | map({ key: .[0].figure, value: f }) | from_entries),
+	}) | from_entries;
+
 [
 	[
 		.[] | . as $sample | .parts | splits(" ") | select(. != "") | figures_of_part[]
 		| select($sample[.] != null)
 		| { case: ($sample | case), figure: ., client: $sample.client, value: $sample[.] }
 	]
-	| group_by(.case | [.setup, .nconnect, .bytes, .work, .depth])[]
+	| group_by(.case | [rank, .setup, .nconnect, .bytes, .work, .depth])[]
 	| .[0].case + {
 		figures: (group_by(.figure) | map({
 			key: .[0].figure,
@@ -34,13 +56,7 @@ def case: { setup, nconnect, work, bytes, depth };
 	}
 ] as $cases
 | {
-	geometric_means: ([
-		$cases[] | select(.depth) | .setup as $setup | .figures | to_entries[]
-		| select(.value.ratio > 0) | { $setup, key, log: (.value.ratio | log) }
-	] | group_by(.setup) | map({
-		key: .[0].setup,
-		value: (group_by(.key) | map({ key: .[0].key, value: (map(.log) | add / length | exp) })
-			| from_entries),
-	}) | from_entries),
+	geometric_means: ($cases | over_ratios(map(.ratio | log) | add / length | exp)),
+	worst_ratios: ($cases | over_ratios(max_by(.ratio) | del(.setup, .figure))),
 	cases: $cases,
 }

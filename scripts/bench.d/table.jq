@@ -3,24 +3,17 @@
 # Prints what summary.jq makes as a table. A cell is the median and, in brackets, the range of the
 # samples as a share of it.
 
-def fixed($digits):
-	if . == null then "-"
-	elif $digits == 0 then round | tostring
-	else (. * pow(10; $digits) | round | tostring) as $text
-		| ("0" * ([$digits + 1 - ($text | length), 0] | max) + $text)
-		| .[:-$digits] + "." + .[-$digits:]
-	end;
-def right($width): " " * ([$width - length, 1] | max) + .;
-def left($width): . + " " * ([$width - length, 0] | max);
-
 def spread: if .median > 0 then "(\((.max - .min) / .median * 100 | round)%)" else "" end;
 def cell($digits): if . == null then "-" else "\(.median | fixed($digits)) \(spread)" end;
 
-def size: if . >= 1048576 then " \(. / 1048576)M" elif . > 0 then " \(. / 1024)K" else "" end;
-def name: if .depth then "\(.work)\(.bytes | size) q\(.depth) n\(.nconnect)" else .work end;
-
 def titles: [
-	["cpu_ns", 0, "CPU ns per operation (instructions in the lab)"],
+	["instructions", 0, "instructions per operation, on the whole client"],
+	["module_instructions", 0, "instructions per operation in the module's own code"],
+	["string_steps", 0, "instructions per operation that are steps of rep movs or rep stos"],
+	["locks", 1, "locks that the module's own code takes per operation"],
+	["doorbells", 2, "doorbells per operation"],
+	["interrupts", 2, "completion interrupts per operation"],
+	["cpu_ns", 0, "CPU ns of tasks per operation (instructions in the lab)"],
 	["switches", 1, "context switches per operation"],
 	["completions", 2, "completions per operation"],
 	["work_requests", 1, "work requests per operation"],
@@ -37,7 +30,7 @@ def titles: [
 ];
 
 def row($setup; $name; $cells):
-	($setup | left(10)) + ($name | left(22)) + ($cells | map(right(17)) | add);
+	($setup | left(19)) + ($name | left(24)) + ($cells | map(right(17)) | add);
 
 . as $all
 | row("Setup"; "Case (depth, nconnect)"; ["C", "Rust", "Rust/C", "TCP"]),
@@ -49,4 +42,12 @@ def row($setup; $name; $cells):
 		[($f.c, $f.rust | cell($digits)), ($f.ratio | fixed(3)), ($f.tcp | cell($digits))])),
 	($all.geometric_means | to_entries[] | select(.value[$figure])
 		| row(.key; "geometric mean"; ["", "", (.value[$figure] | fixed(3))]))
+),
+(
+	[$all.worst_ratios | to_entries[] | select(.value.instructions)] | select(length > 0)
+	| "", "# instructions, Rust/C",
+	(.[] | .value.instructions as $worst
+		| (.key | if contains("/") then . else "cost/\(.)" end | left(19))
+		+ "geometric mean \($all.geometric_means[.key].instructions | fixed(3)), "
+		+ "worst \($worst.ratio | fixed(3)) (\($worst | name))")
 )

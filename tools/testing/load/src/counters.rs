@@ -73,10 +73,8 @@ impl Counters {
             ("work_requests", 2 * calls + segments + invalidations),
         ];
         totals.extend(completions()?.map(|count| ("completions", count)));
-        let members = totals
-            .iter()
-            .map(|(key, total)| format!(r#""{key}":{:.3},"#, *total as f64 / operations as f64));
-        Ok(members.collect::<String>() + &format!(r#""in_flight":{in_flight:.1}"#))
+        let members = crate::per_operation(&totals, operations);
+        Ok(format!(r#"{members},"in_flight":{in_flight:.1}"#))
     }
 }
 
