@@ -68,7 +68,7 @@ impl Profile {
     }
 }
 
-/// Counting would nearly double the time of a boot, so it begins with the first marker.
+/// Counting would slow the boot, so it begins with the first marker.
 extern "C" fn translated_before_marker(block: &Block, _: *mut c_void) {
     let mut buffer = Default::default();
     for instruction in block.instructions() {
