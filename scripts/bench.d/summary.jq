@@ -7,8 +7,9 @@ def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
 def summarize: { median: median, min: min, max: max, samples: . };
 
 def cost: [
-	"instructions", "module_instructions", "string_steps", "locks", "doorbells", "interrupts",
-	"switches", "work_requests", "mrs", "local_invalidations", "in_flight", "memory_kib"
+	"instructions", "module_instructions", "string_steps", "without_strings", "locks",
+	"doorbells", "interrupts", "switches", "work_requests", "mrs", "local_invalidations", "in_flight",
+	"memory_kib"
 ];
 
 # Instruction counts come from the part that counts them, and elapsed time from the one that does not.
@@ -41,7 +42,9 @@ def over_ratios(f):
 
 [
 	[
-		.[] | . as $sample | .parts | splits(" ") | select(. != "") | figures_of_part[]
+		# A copy counts as an instruction for each byte, which would hide all else in buffered I/O.
+		.[] | if .instructions then .without_strings = .instructions - .string_steps else . end
+		| . as $sample | .parts | splits(" ") | select(. != "") | figures_of_part[]
 		| select($sample[.] != null)
 		| { case: ($sample | case), figure: ., client: $sample.client, value: $sample[.] }
 	]

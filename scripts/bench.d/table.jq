@@ -10,6 +10,7 @@ def titles: [
 	["instructions", 0, "instructions per operation, on the whole client"],
 	["module_instructions", 0, "instructions per operation in the module's own code"],
 	["string_steps", 0, "instructions per operation that are steps of rep movs or rep stos"],
+	["without_strings", 0, "instructions per operation without those steps"],
 	["locks", 1, "locks that the module's own code takes per operation"],
 	["doorbells", 2, "doorbells per operation"],
 	["interrupts", 2, "completion interrupts per operation"],
