@@ -5,7 +5,8 @@
 
 MEMORY_MIB=2048
 # They would only slow the boot of a disk.
-NEEDLESS_UNITS=({getty,timers}.target {ldconfig,systemd-journal-{catalog-update,flush}}.service)
+NEEDLESS_UNITS=(getty.target {ldconfig,systemd-journal-{catalog-update,flush}}.service
+	{apt-daily{,-upgrade},dpkg-db-backup,fstrim,systemd-tmpfiles-clean}.timer)
 
 # share TAG DIRECTORY [OPTION]: offers DIRECTORY to the guest over 9p.
 share() {
