@@ -89,6 +89,11 @@ void rust_ext_ib_dma_unmap_sg(struct ib_device *dev, struct scatterlist *sg,
 	ib_dma_unmap_sg(dev, sg, entries, dir);
 }
 
+unsigned int rust_ext_ib_dma_max_seg_size(struct ib_device *dev)
+{
+	return ib_dma_max_seg_size(dev);
+}
+
 bool rust_ext_ib_dma_may_bounce(struct ib_device *dev)
 {
 	/* Only swiotlb limits the size of a mapping. */

@@ -3,6 +3,7 @@
 #include <linux/bit_spinlock.h>
 #include <linux/fdtable.h>
 #include <linux/highmem.h>
+#include <linux/mm_inline.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
 #include <linux/random.h>
@@ -41,10 +42,22 @@ void rust_ext_memcpy_to_page(struct page *page, size_t offset, const char *from,
 	memcpy_to_page(page, offset, from, len);
 }
 
-void rust_ext_sg_set_page(struct scatterlist *sg, struct page *page,
-			  unsigned int len, unsigned int offset)
+size_t rust_ext_num_pages_contiguous(struct page **pages, size_t count)
 {
+	return num_pages_contiguous(pages, count);
+}
+
+/* Unlike sg_init_table(), this needs no count of the entries beforehand. */
+void rust_ext_sg_init_page(struct scatterlist *sg, struct page *page,
+			   unsigned int len, unsigned int offset)
+{
+	*sg = (struct scatterlist){};
 	sg_set_page(sg, page, len, offset);
+}
+
+void rust_ext_sg_mark_end(struct scatterlist *sg)
+{
+	sg_mark_end(sg);
 }
 
 u64 rust_ext_sg_dma_address(struct scatterlist *sg)

@@ -7,7 +7,7 @@
 //! reference to lent memory is ever formed, since the device may write it at any time.
 
 use crate::bindings;
-use core::ptr::NonNull;
+use core::{ptr::NonNull, slice};
 use kernel::{
     page::PAGE_SIZE,
     sync::atomic::{Acquire, Atomic, Full, Relaxed},
@@ -101,7 +101,7 @@ pub(crate) enum Backing {
     Pages(*const *mut bindings::page),
 }
 
-/// The part of a span that lies in one page.
+/// A part of a span that is physically contiguous.
 pub(crate) struct Extent {
     pub(crate) page: *mut bindings::page,
     pub(crate) offset: usize,
@@ -112,7 +112,7 @@ pub(crate) struct Extent {
 ///
 /// # Invariants
 ///
-/// - An address in `backing` is page aligned.
+/// - An address in `backing` is page aligned. An array there is valid and unchanged for `'a`.
 /// - The `len` bytes that start `offset` bytes into `backing` allow `access`, for `'a` and for as
 ///   long as a loan of `lender` is out.
 #[derive(Clone, Copy)]
@@ -127,7 +127,7 @@ pub struct Span<'a> {
 impl<'a> Span<'a> {
     /// # Safety
     ///
-    /// - `backing` must be valid for `'a`.
+    /// - `backing` must be valid and unchanged for `'a`.
     /// - The `len` bytes that start `offset` bytes into it must allow `access`, for `'a` and until
     ///   `lender.wait()` has returned, which the owner must call before it moves or drops `lender`.
     #[inline]
@@ -147,7 +147,7 @@ impl<'a> Span<'a> {
         // INVARIANT: The address has been rounded down, and the rest is the contract.
         Self {
             backing,
-            offset: offset + skipped,
+            offset: offset.wrapping_add(skipped),
             len,
             access,
             lender,
@@ -171,7 +171,7 @@ impl<'a> Span<'a> {
     pub fn pages(&self) -> usize {
         match self.len {
             0 => 0,
-            len => (self.offset % PAGE_SIZE + len).div_ceil(PAGE_SIZE),
+            len => (self.offset % PAGE_SIZE).wrapping_add(len - 1) / PAGE_SIZE + 1,
         }
     }
 
@@ -186,7 +186,7 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn skip(mut self, len: usize) -> Self {
         let len = self.len.min(len);
-        self.offset += len;
+        self.offset = self.offset.wrapping_add(len);
         self.len -= len;
         self
     }
@@ -194,10 +194,13 @@ impl<'a> Span<'a> {
     /// Copies the bytes to the start of `to` and returns the rest of `to`.
     ///
     /// Returns `None` if `to` is too short, or the span is on offer for writing.
-    #[inline]
-    pub fn copy_to(mut self, mut to: &mut [u8]) -> Option<&mut [u8]> {
+    #[inline(always)]
+    pub fn copy_to(self, to: &mut [u8]) -> Option<&mut [u8]> {
         if self.access != Access::Read {
             return None;
+        }
+        if self.is_empty() {
+            return Some(to);
         }
         if let Some(start) = self.linear_start() {
             let (part, rest) = to.split_at_mut_checked(self.len)?;
@@ -205,6 +208,10 @@ impl<'a> Span<'a> {
             unsafe { start.copy_to_nonoverlapping(part.as_mut_ptr(), self.len) };
             return Some(rest);
         }
+        self.copy_pages_to(to)
+    }
+
+    fn copy_pages_to(mut self, mut to: &mut [u8]) -> Option<&mut [u8]> {
         while let Some(Extent { page, offset, len }) = self.next_extent() {
             let (part, rest) = to.split_at_mut_checked(len)?;
             // SAFETY: The extent is readable and within `page`, and `part` is `len` bytes long.
@@ -248,24 +255,46 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// Takes the first extent off the span.
+    /// Takes off the span what it has of its first page.
     #[inline]
     pub(crate) fn next_extent(&mut self) -> Option<Extent> {
-        if self.is_empty() {
+        self.next_run(1)
+    }
+
+    /// Takes up to `most` whole pages off the front of the span, if it has them in an array.
+    #[inline(always)]
+    pub(crate) fn take_whole_pages(&mut self, most: usize) -> &'a [*mut bindings::page] {
+        let (Backing::Pages(pages), 0, count @ 1..) = (
+            self.backing,
+            self.offset % PAGE_SIZE,
+            most.min(self.len / PAGE_SIZE),
+        ) else {
+            return &[];
+        };
+        let first = pages.wrapping_add(self.offset / PAGE_SIZE);
+        *self = self.skip(count.wrapping_mul(PAGE_SIZE));
+        // SAFETY: By the invariants the array has an entry for each of the span's pages, and stays as
+        // it is for `'a`.
+        unsafe { slice::from_raw_parts(first, count) }
+    }
+
+    /// As [`Self::next_extent`], but takes up to `most` pages of a span in the linear map.
+    #[inline(always)]
+    pub(crate) fn next_run(&mut self, most: usize) -> Option<Extent> {
+        if self.is_empty() || most == 0 {
             return None;
         }
         let (index, offset) = (self.offset / PAGE_SIZE, self.offset % PAGE_SIZE);
-        let len = self.len.min(PAGE_SIZE - offset);
         let at = |start: *const u8| start.wrapping_add(self.offset).cast();
-
-        // SAFETY: The span is not empty, so by the invariants `backing` has a page at `offset`.
-        let page = unsafe {
-            match self.backing {
-                Backing::Linear(start) => bindings::virt_to_page(at(start)),
-                Backing::Virtual(start) => bindings::vmalloc_to_page(at(start)),
-                Backing::Pages(pages) => *pages.add(index),
-            }
+        let (page, pages) = match self.backing {
+            // SAFETY: The span is not empty, so by the invariants this address is mapped.
+            Backing::Linear(start) => (unsafe { bindings::virt_to_page(at(start)) }, most),
+            // SAFETY: The span is not empty, so by the invariants this address is mapped.
+            Backing::Virtual(start) => (unsafe { bindings::vmalloc_to_page(at(start)) }, 1),
+            // SAFETY: The span is not empty, so by the invariants the array has this entry.
+            Backing::Pages(pages) => (unsafe { *pages.wrapping_add(index) }, 1),
         };
+        let len = self.len.min(pages.saturating_mul(PAGE_SIZE) - offset);
         *self = self.skip(len);
         Some(Extent { page, offset, len })
     }
@@ -286,5 +315,35 @@ impl<'a> Span<'a> {
     pub(crate) fn borrow(&self) -> Loan {
         // SAFETY: Whoever made the span promised to wait on the lender.
         unsafe { self.lender.lend() }
+    }
+}
+
+/// What is left of the spans that make up one chunk.
+#[derive(Clone, Copy)]
+pub struct Spans<'a> {
+    pub(crate) first: Span<'a>,
+    pub(crate) rest: &'a [Span<'a>],
+}
+
+impl<'a> Spans<'a> {
+    /// `first`, and then `rest`.
+    #[inline]
+    pub fn new(first: Span<'a>, rest: &'a [Span<'a>]) -> Self {
+        Self { first, rest }
+    }
+
+    /// Whether there are any bytes. If so, the first span now has some.
+    #[inline]
+    pub fn has_more(&mut self) -> bool {
+        while self.first.is_empty() {
+            let Some((next, rest)) = self.rest.split_first() else {
+                return false;
+            };
+            self.rest = rest;
+            if !next.is_empty() {
+                self.first = *next;
+            }
+        }
+        true
     }
 }

@@ -26,11 +26,16 @@ impl IndexPool {
     }
 
     /// Takes the lowest free number. Success is a full barrier.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&self) -> Option<usize> {
-        self.0.iter().enumerate().find_map(|(index, word)| {
-            Some(index.wrapping_mul(WORD_BITS) | take_bit(word, u64::MAX)?)
-        })
+        let mut first = 0;
+        for word in &self.0 {
+            if let Some(bit) = take_bit(word, u64::MAX) {
+                return Some(first | bit);
+            }
+            first = first.wrapping_add(WORD_BITS);
+        }
+        None
     }
 
     /// Takes `index` if it is free.
@@ -54,13 +59,13 @@ impl IndexPool {
 }
 
 /// Clears the lowest bit of `mask` that is set in `word`, and returns its position.
-#[inline]
+#[inline(always)]
 fn take_bit(word: &Atomic<u64>, mask: u64) -> Option<usize> {
     let mut bits = word.load(Relaxed);
     while bits & mask != 0 {
-        let bit = (bits & mask).trailing_zeros();
-        match word.cmpxchg(bits, bits & !(1 << bit), Full) {
-            Ok(_) => return Some(bit as usize),
+        let bit = (bits & mask) & (bits & mask).wrapping_neg();
+        match word.cmpxchg(bits, bits ^ bit, Full) {
+            Ok(_) => return Some(bit.trailing_zeros() as usize),
             Err(current) => bits = current,
         }
     }

@@ -28,22 +28,27 @@ impl<T> Ring<T> {
         self.len
     }
 
+    #[inline]
     pub(crate) fn room(&self) -> usize {
-        self.cells.len() - self.len
+        self.cells.len().wrapping_sub(self.len)
     }
 
-    fn wrap(&self, index: usize) -> usize {
+    /// The index that is `count` behind the first. Neither is more than the capacity.
+    #[inline]
+    fn index(&self, count: usize) -> usize {
+        let index = self.first.wrapping_add(count);
         index.checked_sub(self.cells.len()).unwrap_or(index)
     }
 
     /// Appends `item` and returns where it now is, or gives it back if the ring is full.
+    #[inline]
     pub(crate) fn push(&mut self, item: T) -> Result<&mut T, T> {
-        if self.room() == 0 {
+        let index = self.index(self.len);
+        let Some(cell @ None) = self.cells.get_mut(index) else {
             return Err(item);
-        }
-        let index = self.wrap(self.first + self.len);
-        self.len += 1;
-        Ok(self.cells[index].insert(item))
+        };
+        self.len = self.len.wrapping_add(1);
+        Ok(cell.insert(item))
     }
 
     pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut T> {
@@ -54,10 +59,11 @@ impl<T> Ring<T> {
             .map_while(Option::as_mut)
     }
 
+    #[inline]
     pub(crate) fn pop(&mut self) -> Option<T> {
         let item = self.cells.get_mut(self.first)?.take()?;
-        self.first = self.wrap(self.first + 1);
-        self.len -= 1;
+        self.first = self.index(1);
+        self.len = self.len.wrapping_sub(1);
         Some(item)
     }
 }

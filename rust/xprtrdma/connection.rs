@@ -112,7 +112,7 @@ impl ConnectionState {
     }
 
     /// The device is done with a Send, which lets go of its slot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn retire_send(&self, accounting: &mut SqAccounting, send: PostedSend) {
         accounting.retired(send.wrs);
         self.end_stall(accounting);

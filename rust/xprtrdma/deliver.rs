@@ -56,7 +56,7 @@ fn deliver(
     let (xprt, xid) = (conn.xprt(), checked_reply.xid);
     let refuse = |rqst: CompletableRqst<_>, why| {
         xprt.stats().bad_replies.add(1);
-        let (name, offered) = (rqst.procedure().name, checked_reply.offered_bytes);
+        let (name, offered) = (rqst.procedure().name(), checked_reply.offered_bytes);
         xprt.reporter().bad_message(
             Some(xid),
             fmt!("failed {name}, which offered {offered} bytes for its reply"),
@@ -69,7 +69,7 @@ fn deliver(
             return refuse(rqst, fault.text());
         }
         xprt.stats().bad_replies.add(1);
-        let name = rqst.procedure().name;
+        let name = rqst.procedure().name();
         xprt.reporter().bad_message(
             Some(xid),
             fmt!("cannot use the reply to {name}"),

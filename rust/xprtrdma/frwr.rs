@@ -16,37 +16,30 @@ use crate::{
 use kernel::prelude::*;
 use kernel_ext::{
     ib::{Fencing, IdleRequest, Invalidation, LentRequest},
-    loan::Span,
+    loan::Spans,
 };
 
-/// The most segments that a chunk of `parts` can have.
-#[inline]
-pub(crate) fn segments(memreg: MemregMode, parts: &[Span<'_>]) -> usize {
-    let parts = parts.iter().filter(|part| !part.is_empty());
-    parts.map(|part| memreg.segments(part.pages())).sum()
-}
-
 /// Maps `parts` as one chunk, and appends its segments to the request's.
+#[inline(never)]
+#[doc(alias = "frwr_map")]
 pub(crate) fn map_chunk(
     conn: &Connection,
     request: &mut IdleRequest<'_, ConnectionState>,
     kind: &CStr,
-    parts: &mut [Span<'_>],
+    parts: &mut Spans<'_>,
 ) -> Result {
-    let (xid, mut complete) = (request.data().xid(), true);
-    // For each MR, as arm64 bounces small mappings on a device that does not say so.
-    while let most @ 1.. = segments(conn.params().memreg, parts) {
-        request.data_mut().reserve(most)?;
+    let xid = request.data().xid();
+    while parts.has_more() {
         request.map(parts, xid.0, |chunks, segment| {
             trace::chunk(conn.xprt().id(), xid.0, kind, segment.key, segment.len);
-            complete &= chunks.push(Segment {
+            chunks.push(Segment {
                 handle: Rkey(segment.key),
                 length: segment.len,
                 offset: segment.address,
-            });
+            })
         })?;
     }
-    complete.then_some(()).ok_or(EMSGSIZE)
+    Ok(())
 }
 
 /// What waits for a call's memory to be out of the server's reach.
@@ -106,7 +99,7 @@ fn drop_replies(conn: &Connection, is_unwanted: fn(&mut Reply) -> bool) {
 }
 
 /// Gives back the Send Queue entries that were kept for a call's invalidations.
-#[inline]
+#[inline(always)]
 fn end_fence(conn: &Connection, wrs: InvWrs) {
     trace::completion(conn.xprt().id(), c"fence", c"done");
     if conn.sq_room().give_back(wrs) {

@@ -12,6 +12,7 @@ use crate::{
         wire::{xdr_pad, Xid},
     },
     recovery::Decision,
+    request::Chunks,
     send_builder::{Purpose, SendBuilder},
     trace,
     xprt::RdmaTransport,
@@ -19,9 +20,9 @@ use crate::{
 use kernel::{prelude::*, time::Msecs};
 use kernel_ext::{
     compat::{ENOBUFS, ENOTCONN},
-    loan::Span,
+    loan::{Span, Spans},
     memalloc,
-    sunrpc::{SendLocked, SendingRqst},
+    sunrpc::{SendLocked, SendingRqst, XdrBuf},
 };
 
 pub(crate) fn send_call(
@@ -60,29 +61,48 @@ pub(crate) fn send_call(
         }
         Err(error) => {
             drop(builder);
-            xprt.stats().failed_marshals.add(1);
-            let why = match error {
-                ENOMEM => return Err(ENOBUFS),
-                EMSGSIZE => c"its chunk lists exceed the inline threshold; lower rsize and wsize",
-                EFAULT => c"SUNRPC has placed it outside its buffers",
-                _ => c"the device cannot register its memory",
-            };
-            xprt.reporter().bad_message(
-                Some(Xid(call.xid())),
-                fmt!("cannot send {}", call.procedure().name),
-                why,
-            );
-            call.fail(EIO);
-            Ok(())
+            fail_call(xprt, call, error)
         }
     }
 }
 
-fn total_len(parts: &[Span<'_>]) -> usize {
-    parts.iter().map(Span::len).sum()
+#[cold]
+fn fail_call(xprt: &RdmaTransport, call: SendingRqst<'_, RdmaTransport>, error: Error) -> Result {
+    xprt.stats().failed_marshals.add(1);
+    let why = match error {
+        ENOMEM => return Err(ENOBUFS),
+        EMSGSIZE => c"its chunk lists exceed the inline threshold; lower rsize and wsize",
+        EFAULT => c"SUNRPC has placed it outside its buffers",
+        _ => c"the device cannot register its memory",
+    };
+    xprt.reporter().bad_message(
+        Some(Xid(call.xid())),
+        fmt!("cannot send {}", call.procedure().name()),
+        why,
+    );
+    call.fail(EIO);
+    Ok(())
+}
+
+/// The lengths of `buf`, whose payload would travel with `pad`.
+#[inline(always)]
+fn lengths(conn: &Connection, buf: &XdrBuf<'_>, pad: Span<'_>) -> XdrLengths {
+    let segments = |part: Span<'_>| conn.params().memreg.segments(part.pages());
+    XdrLengths {
+        head: buf.head.len(),
+        payload: buf.pages.len(),
+        tail: buf.tail.len(),
+        ddp_eligible: buf.ddp_eligible,
+        payload_segments: match (buf.ddp_eligible, pad.is_empty()) {
+            (false, _) => 0,
+            (true, true) => segments(buf.pages),
+            (true, false) => segments(buf.pages) + segments(pad),
+        },
+    }
 }
 
 /// Lends the server what it needs for the reply, if that will not come inline.
+#[inline(always)]
 fn offer_reply_chunks(
     conn: &Connection,
     builder: &mut SendBuilder<'_>,
@@ -98,32 +118,28 @@ fn offer_reply_chunks(
 
     let (rcv_buf, overflow) = (call.rcv_buf()?, call.overflow());
     // RFC 8166 forbids the server to write the padding, but some older ones do.
-    let mut payload = [
-        rcv_buf.pages,
-        rcv_buf.tail.take(xdr_pad(rcv_buf.pages.len())),
-    ];
-    let lengths = XdrLengths {
-        head: rcv_buf.head.len(),
-        payload: rcv_buf.pages.len(),
-        tail: rcv_buf.tail.len() + overflow.len(),
-        ddp_eligible: rcv_buf.ddp_eligible,
-        payload_segments: frwr::segments(conn.params().memreg, &payload),
-    };
+    let pad = rcv_buf.tail.take(xdr_pad(rcv_buf.pages.len()));
+    let mut lengths = lengths(conn, &rcv_buf, pad);
+    lengths.tail += overflow.len();
 
-    let mode = plan::reply_mode(&lengths, conn.params().thresholds.recv);
-    let (kind, parts): (_, &mut [_]) = match mode {
+    let threshold = conn.params().thresholds.recv;
+    let (mode, request) = (plan::reply_mode(&lengths, threshold), builder.request());
+    let mut map =
+        |kind, first, rest| frwr::map_chunk(conn, request, kind, &mut Spans::new(first, rest));
+    match mode {
         ReplyMode::Inline => return Ok(mode),
-        ReplyMode::WriteChunk => (c"write", &mut payload),
-        ReplyMode::ReplyChunk => (
+        ReplyMode::WriteChunk if pad.is_empty() => map(c"write", rcv_buf.pages, &[]),
+        ReplyMode::WriteChunk => map(c"write", rcv_buf.pages, &[pad]),
+        ReplyMode::ReplyChunk if lengths.len() == lengths.head => map(c"reply", rcv_buf.head, &[]),
+        ReplyMode::ReplyChunk => map(
             c"reply",
-            &mut [rcv_buf.head, rcv_buf.pages, rcv_buf.tail, overflow],
+            rcv_buf.head,
+            &[rcv_buf.pages, rcv_buf.tail, overflow],
         ),
-    };
-    frwr::map_chunk(conn, builder.request(), kind, parts)?;
-    builder.request().data_mut().end_offer(mode);
+    }?;
+    request.data_mut().end_offer(mode);
 
-    if header_len(0, mode, builder.chunks().offer().segments.len()) > conn.params().thresholds.recv
-    {
+    if header_len(0, mode, request.data().offered()) > threshold {
         return Err(EMSGSIZE);
     }
     Ok(mode)
@@ -131,85 +147,84 @@ fn offer_reply_chunks(
 
 /// Builds the Send for `call`, and returns its length. With `in_chunk`, the server cannot run the
 /// call without reading from us.
+#[inline(always)]
+#[doc(alias = "rpcrdma_marshal_req")]
 fn marshal(
     conn: &Connection,
     builder: &mut SendBuilder<'_>,
     call: &mut SendingRqst<'_, RdmaTransport>,
     in_chunk: bool,
 ) -> Result<usize> {
-    let xid = Xid(call.xid());
     let reply = offer_reply_chunks(conn, builder, call)?;
-    let offered = builder.chunks().offer().segments.len();
+    let offered = builder.chunks().offered();
 
     let message = call.snd_buf()?;
-    let lengths = XdrLengths {
-        head: message.head.len(),
-        payload: message.pages.len(),
-        tail: message.tail.len(),
-        ddp_eligible: message.ddp_eligible,
-        payload_segments: frwr::segments(conn.params().memreg, &[message.pages]),
-    };
-    let mut mode = plan::call_mode(&lengths, reply, offered, conn.params().thresholds.send);
+    let lengths = lengths(conn, &message, message.tail.take(0));
+    let threshold = conn.params().thresholds.send;
+    let mut len = plan::inline_len(&lengths, reply, offered);
+    let mut mode = plan::call_mode(&lengths, reply, offered, threshold);
     if in_chunk && mode == CallMode::Inline {
-        mode = plan::chunked_call_mode(&lengths, reply, offered, conn.params().thresholds.send);
+        mode = plan::chunked_call_mode(&lengths, reply, offered, threshold);
     }
-    let message_len = lengths.head + lengths.payload + lengths.tail;
-    let whole_len = header_len(0, reply, offered) + message_len;
-    if mode == CallMode::Inline && builder.reserve(whole_len).is_err() {
+    if mode == CallMode::Inline && builder.reserve(len).is_err() {
         // Without memory for a larger buffer, a chunk still gets the call out.
         mode = plan::call_mode(&lengths, reply, offered, builder.request().capacity());
     }
 
-    let (inline, read): (&[_], &mut [_]) = match mode {
-        CallMode::Inline => (&message.parts(), &mut []),
-        // The padding goes nowhere: the server puts it back.
-        CallMode::ReadChunk { .. } => (
-            &[message.head, message.tail.skip(xdr_pad(lengths.payload))],
-            &mut [message.pages],
-        ),
-        CallMode::Long => (&[], &mut message.parts()),
-    };
-    if !read.is_empty() {
-        frwr::map_chunk(conn, builder.request(), c"read", read)?;
+    // What goes behind the header.
+    let [mut head, mut pages, mut tail] = message.parts();
+    if mode != CallMode::Inline {
+        let request = builder.request();
+        let mut map =
+            |first, rest| frwr::map_chunk(conn, request, c"read", &mut Spans::new(first, rest));
+        if mode == CallMode::Long {
+            map(head, &[pages, tail])?;
+            (head, tail) = (head.take(0), tail.take(0));
+        } else {
+            map(pages, &[])?;
+            // The padding goes nowhere: the server puts it back.
+            tail = tail.skip(xdr_pad(pages.len()));
+        }
+        pages = pages.take(0);
+        len = header_len(request.data().reads().len(), reply, offered) + head.len() + tail.len();
     }
 
-    let reads = builder.chunks().reads().len();
-    let len = header_len(reads, reply, offered) + total_len(inline);
     builder.fill(len, |chunks, bytes| {
         let header = Header {
-            xid,
+            xid: chunks.xid(),
             credits: conn.params().limits.max_calls,
             mode,
             reads: chunks.reads(),
             offer: chunks.offer(),
         };
-        let body = header.encode(bytes)?;
-        inline
-            .iter()
-            .try_fold(body, |rest, part| part.copy_to(rest))
+        tail.copy_to(pages.copy_to(head.copy_to(header.encode(bytes)?)?)?)
     })?;
-
-    let stats = conn.xprt().stats();
-    let call_name = match mode {
-        CallMode::Inline => {
-            stats.pulled_up_bytes.add(lengths.payload + lengths.tail);
-            c"inline"
-        }
-        CallMode::ReadChunk { .. } => c"read-chunk",
-        CallMode::Long => {
-            stats.long_calls.add(1);
-            c"long"
-        }
-    };
-    let (reply_name, offered_segments) = match reply {
-        ReplyMode::Inline => (c"inline", &stats.write_segments),
-        ReplyMode::WriteChunk => (c"write-chunk", &stats.write_segments),
-        ReplyMode::ReplyChunk => (c"reply-chunk", &stats.reply_segments),
-    };
-    offered_segments.add(offered);
-    stats.read_segments.add(reads);
-    stats.offered_bytes.add(builder.chunks().offer().bytes());
-    trace::marshal(conn.xprt().id(), xid.0, len as u32, call_name, reply_name);
-    conn.count_call(message_len);
+    count(conn, builder.chunks(), mode, &lengths, len);
     Ok(len)
+}
+
+/// Counts and traces a call whose Send has `len` bytes.
+#[inline(always)]
+fn count(conn: &Connection, chunks: &Chunks, mode: CallMode, lengths: &XdrLengths, len: usize) {
+    let (stats, reply) = (conn.xprt().stats(), chunks.offer().mode);
+    match mode {
+        CallMode::Inline => stats.pulled_up_bytes.add(lengths.len() - lengths.head),
+        CallMode::ReadChunk { .. } => {}
+        CallMode::Long => stats.long_calls.add(1),
+    }
+    match reply {
+        ReplyMode::Inline => {}
+        ReplyMode::WriteChunk => stats.write_segments.add(chunks.offered()),
+        ReplyMode::ReplyChunk => stats.reply_segments.add(chunks.offered()),
+    }
+    stats.read_segments.add(chunks.reads().len());
+    stats.offered_bytes.add(chunks.offered_bytes());
+    conn.count_call(lengths.len());
+    trace::marshal(
+        conn.xprt().id(),
+        chunks.xid().0,
+        len as u32,
+        mode.name(),
+        reply.name(),
+    );
 }

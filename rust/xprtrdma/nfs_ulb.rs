@@ -19,7 +19,7 @@ const LARGEST_ATTRIBUTE_REPLY: usize = 65536 + PAGE_SIZE;
 /// fails the call instead, after it has run.
 pub(crate) fn reply_overflow(procedure: Procedure<'_>, payload: usize) -> usize {
     let unbounded = (procedure.program, procedure.version) == (NFS_PROGRAM, 4)
-        && matches!(procedure.name.to_bytes(), b"GETXATTR" | b"GETACL");
+        && matches!(procedure.name().to_bytes(), b"GETXATTR" | b"GETACL");
     if unbounded {
         LARGEST_ATTRIBUTE_REPLY.saturating_sub(payload)
     } else {
@@ -48,7 +48,7 @@ pub(crate) fn changes_state(procedure: Procedure<'_>, has_sessions: bool) -> boo
         (NFS_ACL_PROGRAM, 3, number) => number != GETACL,
         (NFS_PROGRAM, 4, _) if has_sessions => false,
         (NFS_PROGRAM, 4, _) => !matches!(
-            procedure.name.to_bytes(),
+            procedure.name().to_bytes(),
             b"ACCESS"
                 | b"COMMIT"
                 | b"FSID_PRESENT"

@@ -17,7 +17,10 @@ const RESERVED_SEGMENTS: usize = 4;
 pub(crate) struct Chunks {
     /// Those for the reply, and then those of the Read chunk.
     segments: KVec<Segment>,
+    /// Their total length.
+    bytes: usize,
     offered: usize,
+    offered_bytes: usize,
     mode: ReplyMode,
     xid: Xid,
     /// Taken by whoever fences the call.
@@ -28,7 +31,9 @@ impl Chunks {
     pub(crate) fn new() -> Result<Self> {
         Ok(Self {
             segments: KVec::with_capacity(RESERVED_SEGMENTS, GFP_KERNEL)?,
+            bytes: 0,
             offered: 0,
+            offered_bytes: 0,
             mode: ReplyMode::Inline,
             xid: Xid(0),
             invalidations: InvWrs::default(),
@@ -39,6 +44,7 @@ impl Chunks {
     #[inline]
     pub(crate) fn start(&mut self, xid: Xid) {
         self.segments.clear();
+        (self.bytes, self.offered_bytes) = (0, 0);
         (self.offered, self.mode, self.xid) = (0, ReplyMode::Inline, xid);
     }
 
@@ -47,25 +53,37 @@ impl Chunks {
         self.xid
     }
 
-    /// Makes room for `count` more segments.
     #[inline]
-    pub(crate) fn reserve(&mut self, count: usize) -> Result {
-        if self.segments.capacity() - self.segments.len() < count {
-            memalloc::without_fs(|| self.segments.reserve(count, GFP_KERNEL | __GFP_NOWARN))?;
-        }
-        Ok(())
+    pub(crate) fn push(&mut self, segment: Segment) -> Result {
+        self.bytes = self.bytes.wrapping_add(segment.length as usize);
+        let pushed = self.segments.push_within_capacity(segment);
+        pushed.or_else(|full| self.grow_and_push(full.0))
     }
 
-    /// Adds a segment, and says whether there was room.
-    #[inline]
-    pub(crate) fn push(&mut self, segment: Segment) -> bool {
-        self.segments.push_within_capacity(segment).is_ok()
+    #[cold]
+    #[inline(never)]
+    fn grow_and_push(&mut self, segment: Segment) -> Result {
+        Ok(memalloc::without_fs(|| {
+            self.segments.push(segment, GFP_KERNEL | __GFP_NOWARN)
+        })?)
     }
 
     /// The segments so far are for the reply.
     #[inline]
     pub(crate) fn end_offer(&mut self, mode: ReplyMode) {
         (self.offered, self.mode) = (self.segments.len(), mode);
+        self.offered_bytes = self.bytes;
+    }
+
+    /// The number of segments in the offer.
+    #[inline]
+    pub(crate) fn offered(&self) -> usize {
+        self.offered
+    }
+
+    #[inline]
+    pub(crate) fn offered_bytes(&self) -> usize {
+        self.offered_bytes
     }
 
     #[inline]

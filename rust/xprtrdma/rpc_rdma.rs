@@ -106,10 +106,11 @@ fn reply_handler(
             return end_unmatched(completion, Some(xid), buffer, invalidation);
         }
     }
-    let offer = (request.as_mut()).map_or(Offer::NONE, |request| request.data_mut().offer());
+    let chunks = request.as_mut().map(|request| &*request.data_mut());
+    let offer = chunks.map_or(Offer::NONE, Chunks::offer);
     let checked_reply = CheckedReply {
         xid,
-        offered_bytes: offer.bytes(),
+        offered_bytes: chunks.map_or(0, Chunks::offered_bytes),
         outcome: reply.check(offer),
     };
 

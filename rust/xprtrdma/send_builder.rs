@@ -46,7 +46,7 @@ fn wait_for_room(xprt: &SendLocked<'_, RdmaTransport>, conn: &Connection) -> Res
 
 impl<'a> SendBuilder<'a> {
     /// Starts the message `xid` in `slot`, or fails with `EAGAIN` until there is room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(
         xprt: &SendLocked<'_, RdmaTransport>,
         conn: &'a Connection,
@@ -89,7 +89,7 @@ impl<'a> SendBuilder<'a> {
     }
 
     /// Has `write` fill the first `len` bytes of the buffer exactly.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn fill(
         &mut self,
         len: usize,
@@ -118,7 +118,7 @@ impl<'a> SendBuilder<'a> {
     /// Posts the `len` bytes that were filled in. `commit` runs just before.
     ///
     /// If posting fails, so does the connection, and SUNRPC sends a call again on the next one.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn post(mut self, len: usize, purpose: Purpose, commit: impl FnOnce()) -> Result {
         let (conn, xprt, mrs) = (self.conn, self.conn.xprt(), self.registrations());
         // No later Send need come to retire this one, and the next callback needs its slot.

@@ -34,12 +34,13 @@ impl SqRoom {
         self.may_be_full.load(Relaxed)
     }
 
+    #[inline(never)]
     pub(crate) fn collect(&self, accounting: &mut SqAccounting) {
         accounting.fenced(self.returned.xchg(0, Full));
     }
 
     /// As [`SqAccounting::admit`].
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(
         &self,
         accounting: &mut SqAccounting,

@@ -124,7 +124,7 @@ impl SlotPools {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn free(&self, xprt: &Xprt<impl Transport>, slot: FreeSlot) {
         if !self.calls.contains(slot.index()) {
             return self.callbacks.put(slot);

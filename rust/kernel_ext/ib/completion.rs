@@ -12,9 +12,6 @@ use crate::bindings;
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 
-/// The most Receives in one call to the device.
-const RECEIVE_CHAIN: usize = 24;
-
 /// The user of a connection.
 ///
 /// Completions, and then the teardown, make their calls one after another and in process context.
@@ -129,10 +126,9 @@ impl<'a, H: Handler> CompletionContext<'a, H> {
     /// Posts `count` Receives, or fewer if memory is short or the queue fills up.
     #[doc(alias = "ib_post_recv")]
     pub fn post_receives(&mut self, count: usize) -> Result {
-        let mut works = [RecvWork::UNUSED; RECEIVE_CHAIN];
         let wanted = self.receives_posted().saturating_add(count);
         while let missing @ 1.. = wanted - self.receives_posted() {
-            let chain = self.prepare_receives(&mut works[..missing.min(RECEIVE_CHAIN)]);
+            let chain = self.prepare_receives(None, missing);
             if chain.is_null() {
                 break;
             }
@@ -142,9 +138,14 @@ impl<'a, H: Handler> CompletionContext<'a, H> {
         Ok(())
     }
 
-    pub(super) fn prepare_receives(&mut self, works: &mut [RecvWork]) -> *mut bindings::ib_recv_wr {
+    /// As `RecvQueue::prepare`.
+    pub(super) fn prepare_receives(
+        &mut self,
+        works: Option<&mut [RecvWork]>,
+        count: usize,
+    ) -> *mut bindings::ib_recv_wr {
         let cqe = self.qp.completions.received.get();
-        let chain = self.serial.recv.prepare(works, cqe);
+        let chain = self.serial.recv.prepare(works, count, cqe);
         self.qp.receives.store(self.receives_posted(), Relaxed);
         chain
     }

@@ -48,7 +48,7 @@ impl Mapped {
     }
 
     /// Gives the first `touched` bytes back to the device, and describes the first `len`.
-    #[inline]
+    #[inline(always)]
     fn hand_over(&mut self, touched: usize, len: usize) -> bindings::ib_sge {
         let device = self.pd.device().as_raw();
         let touched = touched.min(self.buffer.len());

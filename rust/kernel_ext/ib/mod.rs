@@ -29,6 +29,7 @@ mod pd;
 mod qp;
 mod recv_queue;
 mod request;
+mod scatterlist;
 mod send_queue;
 
 pub use cm::{CmEvent, CmEventHandler, ConnectError, Rejection};

@@ -15,11 +15,12 @@
 use super::{
     counts::{MAPPINGS, MRS},
     pd::ProtectionDomain,
+    scatterlist::SgWriter,
 };
 use crate::{
     bindings,
     buffer::Buffer,
-    loan::{Access, Loan, Span},
+    loan::{Access, Loan, Spans},
 };
 use core::{
     mem::{self, ManuallyDrop},
@@ -155,73 +156,62 @@ impl Mr {
     /// # Safety
     ///
     /// The MR must not be mapped, and must have no key that is or will be valid.
-    pub(super) unsafe fn map(&mut self, spans: &mut [Span<'_>], base: u64) -> Result {
-        let mut most = self.capacity;
+    #[inline]
+    pub(super) unsafe fn map(&mut self, spans: &mut Spans<'_>, base: u64) -> Result {
+        let (whole, mut pages, mut max_entry_pages) =
+            (*spans, self.capacity, self.pd.max_entry_pages);
         loop {
-            let (entries, len) = self.map_entries(spans, most)?;
-            match self.fill_page_list(base) {
-                Ok(()) => {
-                    spans.iter_mut().fold(len, |left, span| {
-                        let taken = left.min(span.len());
-                        *span = span.skip(taken);
-                        left - taken
-                    });
-                    return Ok(());
+            // SAFETY: The MR is not mapped, by the contract or since the last round.
+            let entries = unsafe { self.map_entries(spans, pages, max_entry_pages) }?;
+            let Err(before_gap) = self.fill_page_list(base) else {
+                return Ok(());
+            };
+            // A bounce buffer has moved a partial page, and left a gap. The rest is mapped anew for
+            // another MR, and must not stay mapped here: unmapping that copy would overwrite what
+            // the peer has written to the other.
+            // SAFETY: No key is valid by the contract.
+            unsafe { self.unmap() };
+            *spans = whole;
+            // First again with an entry for each page, so that entries count pages.
+            if mem::replace(&mut max_entry_pages, 1) == 1 {
+                if !(1..entries).contains(&before_gap) {
+                    return Err(EIO);
                 }
-                // A bounce buffer has moved a partial page, and left a gap. The rest is mapped anew
-                // for another MR, and must not stay mapped here: unmapping that copy would
-                // overwrite what the peer has written to the other.
-                Err(before_gap) => {
-                    // SAFETY: No key is valid by the contract.
-                    unsafe { self.unmap() };
-                    if !(1..entries).contains(&before_gap) {
-                        return Err(EIO);
-                    }
-                    most = before_gap;
-                }
+                pages = before_gap;
             }
         }
     }
 
-    /// Maps up to `most` extents from the front of `spans`. Returns their number and their length.
-    fn map_entries(&mut self, spans: &[Span<'_>], most: usize) -> Result<(usize, usize)> {
-        let start = spans.iter().position(|span| !span.is_empty());
-        let spans = &spans[start.ok_or(EINVAL)?..];
-        let first = spans[0];
-        let joined = if self.raw.is_none() || self.pd.device().registers_gaps() {
-            spans
-                .iter()
-                .take_while(|span| span.shares_terms(&first))
-                .count()
-        } else {
-            1
-        };
-        let spans = &spans[..joined];
-        let pages: usize = spans.iter().map(Span::pages).sum();
-        let entries = pages.min(most).clamp(1, self.capacity);
-        let count = c_int::try_from(entries)?;
-
-        // Each time, as `iommu_dma_map_sg()` would take the last mapping's `SG_DMA_SWIOTLB` for true.
+    /// Takes up to `pages` pages off the front of `spans`, and maps them. Returns the number of
+    /// entries that they have taken.
+    ///
+    /// # Safety
+    ///
+    /// The MR must not be mapped.
+    #[inline(always)]
+    unsafe fn map_entries(
+        &mut self,
+        spans: &mut Spans<'_>,
+        pages: usize,
+        max_entry_pages: usize,
+    ) -> Result<usize> {
+        let pages = pages.min(self.capacity);
         // SAFETY: `table` has room for that many entries, kmalloc aligns it, and it is not mapped.
-        unsafe { bindings::sg_init_table(self.entry(0), count as c_uint) };
-        let (mut index, mut total) = (0, 0);
-        for mut span in spans.iter().copied() {
-            while index < entries {
-                let Some(extent) = span.next_extent() else {
-                    break;
-                };
-                let (len, offset) = (extent.len as u32, extent.offset as u32);
-                // SAFETY: The entry is within the table, and the extent within its page.
-                unsafe { bindings::sg_set_page(self.entry(index), extent.page, len, offset) };
-                index += 1;
-                total += extent.len;
+        let mut list = unsafe { SgWriter::new(self.entry(0), pages, max_entry_pages) };
+        let first = spans.first;
+        loop {
+            list.add(&mut spans.first);
+            let may_go_on = self.pd.joins_spans && spans.first.is_empty() && spans.has_more();
+            if !(may_go_on && spans.first.shares_terms(&first)) {
+                break;
             }
         }
+        let entries = list.finish().ok_or(EINVAL)?;
 
+        let count = c_int::try_from(entries)?;
         let access = first.access();
         let (device, direction) = (self.pd.device().as_raw(), Mapping::direction(access));
-        // SAFETY: A span has an extent for each of its pages, and `first` has a page. So all those
-        // entries are set, to memory that allows `access` now and under the loan below.
+        // SAFETY: Those entries are set, to memory that allows `access` now and under the loan below.
         let dma_entries =
             unsafe { bindings::ib_dma_map_sg(device, self.entry(0), count, direction) };
         if dma_entries <= 0 {
@@ -235,10 +225,11 @@ impl Mr {
             access,
             loan: first.borrow(),
         });
-        Ok((entries, total))
+        Ok(entries)
     }
 
     /// Gives the mapping to the MR, or says how many of its entries the MR would take.
+    #[inline]
     fn fill_page_list(&mut self, base: u64) -> Result<(), usize> {
         let (Some(raw), Some(mapping)) = (self.raw.map(NonNull::as_ptr), &self.mapping) else {
             return Ok(());
@@ -266,15 +257,20 @@ impl Mr {
 
     /// Calls `each` with every segment of a mapped MR, in order.
     #[inline]
-    pub(super) fn segments(&self, mut each: impl FnMut(RemoteSegment)) {
+    pub(super) fn segments(&self, mut each: impl FnMut(RemoteSegment) -> Result) -> Result {
         if let Some(raw) = self.raw.map(NonNull::as_ptr) {
             // SAFETY: `raw` is valid, and only `map` changes these fields.
             let (key, len, address) = unsafe { ((*raw).rkey, (*raw).length as u32, (*raw).iova) };
             return each(RemoteSegment { key, len, address });
         }
 
+        self.physical_segments(&mut each)
+    }
+
+    #[inline(never)]
+    fn physical_segments(&self, each: &mut dyn FnMut(RemoteSegment) -> Result) -> Result {
         let (Some(mapping), Some(key)) = (&self.mapping, self.pd.global_key()) else {
-            return;
+            return Ok(());
         };
         let mut run: Option<RemoteSegment> = None;
         for entry in (0..mapping.dma_entries as usize).map(|index| self.entry(index)) {
@@ -285,11 +281,10 @@ impl Mr {
                 Some(run) if run.address + u64::from(run.len) == address => run.len += len,
                 _ => run
                     .replace(RemoteSegment { key, len, address })
-                    .into_iter()
-                    .for_each(&mut each),
+                    .map_or(Ok(()), &mut *each)?,
             }
         }
-        run.into_iter().for_each(each);
+        run.map_or(Ok(()), each)
     }
 
     /// Ends the mapping, and returns its loan.
@@ -345,7 +340,7 @@ impl MrList {
     #[inline]
     pub(super) fn push(&mut self, mut mr: KBox<Mr>) -> &mut Mr {
         mr.next = mem::take(&mut self.top);
-        self.len += 1;
+        self.len = self.len.wrapping_add(1);
         self.top.get_or_insert(mr)
     }
 
@@ -353,7 +348,7 @@ impl MrList {
     pub(super) fn pop(&mut self) -> Option<KBox<Mr>> {
         let mut mr = self.top.take()?;
         self.top = mem::take(&mut mr.next);
-        self.len -= 1;
+        self.len = self.len.wrapping_sub(1);
         Some(mr)
     }
 
@@ -362,7 +357,7 @@ impl MrList {
         while self.pop().is_some() {}
     }
 
-    #[inline]
+    #[inline(always)]
     fn for_each(&mut self, mut each: impl FnMut(&mut Mr)) {
         let mut next = self.top.as_deref_mut();
         while let Some(mr) = next {

@@ -58,7 +58,7 @@ impl MrPool {
 
     /// Takes an MR for `pages` pages, or for as many as an MR can have. It calls `on_allocation`
     /// if it had to make one, which may sleep.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(&self, pages: usize, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
         let take = |pool: &Pool<_>, pages| match pool.take()? {
             (_, Some(mr)) => Some(mr),

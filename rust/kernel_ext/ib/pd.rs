@@ -113,6 +113,16 @@ impl Device {
         unsafe { bindings::ib_dma_may_bounce(self.as_raw()) }
     }
 
+    /// The most pages in one entry of a scatterlist. A bounce buffer has to hold a whole entry.
+    fn max_entry_pages(&self) -> usize {
+        if self.may_bounce() {
+            return 1;
+        }
+        // SAFETY: The device is valid.
+        let bytes = unsafe { bindings::ib_dma_max_seg_size(self.as_raw()) };
+        (bytes as usize / PAGE_SIZE).max(1)
+    }
+
     /// Whether a memory region can be made of pieces that do not fill their pages.
     #[inline]
     pub fn registers_gaps(&self) -> bool {
@@ -135,6 +145,9 @@ pub struct ProtectionDomain {
     /// What each mapping would otherwise ask the device again.
     pub(super) mr_page_size: u32,
     pub(super) takes_any_iova: bool,
+    pub(super) max_entry_pages: usize,
+    /// Whether one MR can describe spans that do not follow each other in memory.
+    pub(super) joins_spans: bool,
 }
 
 // SAFETY: Any thread may free the domain.
@@ -150,7 +163,9 @@ impl ProtectionDomain {
         // SAFETY: `id` is resolved, so its device is valid.
         let device = unsafe { Device::of(&id) };
         let mr_page_size = device.mr_page_size().unwrap_or(PAGE_SIZE as u32);
-        let takes_any_iova = device.takes_any_iova();
+        let (takes_any_iova, max_entry_pages) = (device.takes_any_iova(), device.max_entry_pages());
+        let joins_spans =
+            device.registers_gaps() || flags & bindings::IB_PD_UNSAFE_GLOBAL_RKEY != 0;
         // SAFETY: The device is valid.
         let raw = unsafe { bindings::ib_alloc_pd(device.as_raw(), flags) };
         let raw = NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?;
@@ -160,6 +175,8 @@ impl ProtectionDomain {
             id,
             mr_page_size,
             takes_any_iova,
+            max_entry_pages,
+            joins_spans,
         })
     }
 

@@ -67,7 +67,7 @@ pub struct QueueConfig {
     pub send_buffer_len: usize,
     /// The size of each Receive.
     pub recv_buffer_len: usize,
-    /// How many of them to post at once.
+    /// How many of them to post at the start, and at most in one call to the device.
     pub receives: usize,
     /// The memory regions.
     pub mrs: MrConfig,
@@ -275,7 +275,7 @@ impl<H: Handler> Endpoint<H> {
         let sends = config.sends.min(connected.send_depth);
         let send = SendQueue::new(state, [sends, config.slots, config.mrs.per_send], sq_state)?;
         let serial = SerialState {
-            recv: RecvQueue::new(pd, connected.recv_depth, config.recv_buffer_len)?,
+            recv: RecvQueue::new(pd, connected.recv_depth, config)?,
             user: H::RecvState::default(),
         };
         // INVARIANT: Nothing has been posted, so there is no completion and no Send.
@@ -300,10 +300,11 @@ impl<H: Handler> Endpoint<H> {
         };
 
         let qp = &*endpoint.qp;
+        // A completion may use the queue's own room for work requests while these are being posted.
         let mut works = KVVec::from_elem(RecvWork::UNUSED, config.receives, GFP_KERNEL)?;
         // SAFETY: Nothing has been posted, so no completion can come while we use the context.
         let mut context = unsafe { CompletionContext::new(qp) };
-        let chain = context.prepare_receives(&mut works);
+        let chain = context.prepare_receives(Some(&mut works), config.receives);
         if context.receives_posted() < config.receives {
             return Err(ENOMEM);
         }

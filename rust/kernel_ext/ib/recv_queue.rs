@@ -5,7 +5,7 @@
 //! Receives complete in the order they were posted, so a successful completion stands for the oldest
 //! buffer of a ring. What fails or is flushed stays there until the connection is gone.
 
-use super::{dma::RecvBuffer, pd::ProtectionDomain};
+use super::{dma::RecvBuffer, pd::ProtectionDomain, qp::QueueConfig};
 use crate::{bindings, ring::Ring};
 use core::{mem, ptr};
 use kernel::{prelude::*, sync::Arc};
@@ -13,6 +13,9 @@ use kernel::{prelude::*, sync::Arc};
 /// The work request of one Receive.
 #[derive(Clone, Copy)]
 pub(super) struct RecvWork(bindings::ib_recv_wr, bindings::ib_sge);
+
+// SAFETY: Its pointers mean nothing between two posts.
+unsafe impl Send for RecvWork {}
 
 impl RecvWork {
     // SAFETY: Both types are integers and pointers, for which zero is valid.
@@ -26,19 +29,26 @@ pub(super) struct RecvQueue {
     posted: Ring<RecvBuffer>,
     spare: KVVec<RecvBuffer>,
     buffer_len: usize,
+    /// Room for one chain.
+    works: KVVec<RecvWork>,
     /// A Receive has failed, so later completions no longer match `posted`.
     pub(super) has_failed: bool,
     pd: Arc<ProtectionDomain>,
 }
 
 impl RecvQueue {
-    pub(super) fn new(pd: &Arc<ProtectionDomain>, depth: usize, buffer_len: usize) -> Result<Self> {
+    pub(super) fn new(
+        pd: &Arc<ProtectionDomain>,
+        depth: usize,
+        config: &QueueConfig,
+    ) -> Result<Self> {
         // INVARIANT: There are no buffers yet.
         Ok(Self {
             posted: Ring::new(depth)?,
             // One more for the buffer that is being read.
             spare: KVVec::with_capacity(depth + 1, GFP_KERNEL)?,
-            buffer_len,
+            buffer_len: config.recv_buffer_len,
+            works: KVVec::from_elem(RecvWork::UNUSED, config.receives.max(1), GFP_KERNEL)?,
             has_failed: false,
             pd: pd.clone(),
         })
@@ -68,15 +78,18 @@ impl RecvQueue {
         }
     }
 
-    /// Counts a buffer as posted for each entry of `works`, or fewer if memory is short or the queue
-    /// is full. Returns the chain in `works` that the caller must now post, or null.
+    /// Counts `count` buffers as posted, or fewer if memory is short or the queue or the chain is full.
+    /// Returns the chain that the caller must now post, or null. It lies in `works`, or in our own.
     pub(super) fn prepare(
         &mut self,
-        works: &mut [RecvWork],
+        works: Option<&mut [RecvWork]>,
+        count: usize,
         cqe: *mut bindings::ib_cqe,
     ) -> *mut bindings::ib_recv_wr {
-        let mut count = 0;
-        for RecvWork(_, data) in works.iter_mut().take(self.posted.room()) {
+        let works = works.unwrap_or(&mut self.works);
+        let mut first: *mut bindings::ib_recv_wr = ptr::null_mut();
+        let mut link = &raw mut first;
+        for RecvWork(work, data) in works.iter_mut().take(count.min(self.posted.room())) {
             // INVARIANT: A new buffer is made in `pd`.
             let new = || RecvBuffer::new(&self.pd, self.buffer_len).ok();
             let buffer = self.spare.pop().or_else(new);
@@ -84,15 +97,15 @@ impl RecvQueue {
                 break;
             };
             *data = buffer.hand_over();
-            count += 1;
-        }
-        let mut first = ptr::null_mut();
-        for RecvWork(work, data) in works.iter_mut().take(count).rev() {
-            work.next = first;
+            work.next = ptr::null_mut();
             work.__bindgen_anon_1.wr_cqe = cqe;
             work.sg_list = data;
             work.num_sge = 1;
-            first = work;
+            let work = ptr::from_mut(work);
+            // SAFETY: `link` points to `first`, or into the last work request. Nothing refers to either.
+            unsafe { link.write(work) };
+            // SAFETY: `work` is valid.
+            link = unsafe { &raw mut (*work).next };
         }
         first
     }

@@ -17,7 +17,7 @@ use super::{
     mr::{MrList, RemoteSegment},
     qp::QueuePair,
 };
-use crate::loan::Span;
+use crate::loan::{Span, Spans};
 use core::{cell::UnsafeCell, mem};
 use kernel::{
     prelude::*,
@@ -197,7 +197,7 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
     }
 
     /// Maps one more MR to as much of the front of `spans` as it can hold, and takes that off
-    /// them. `each` gets the resulting segments in order. This may sleep.
+    /// them. Their first must not be empty. `each` gets the resulting segments in order. This may sleep.
     ///
     /// If the device allows, the addresses that the peer sees are made from `iova_high`, not from
     /// where the memory is.
@@ -205,12 +205,14 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
     #[doc(alias = "ib_map_mr_sg")]
     pub fn map(
         &mut self,
-        spans: &mut [Span<'_>],
+        spans: &mut Spans<'_>,
         iova_high: u32,
-        mut each: impl FnMut(&mut H::RequestData, RemoteSegment),
+        mut each: impl FnMut(&mut H::RequestData, RemoteSegment) -> Result,
     ) -> Result {
         let qp = self.qp;
-        let pages = spans.iter().map(Span::pages).fold(0, usize::wrapping_add);
+        let joined = if qp.pd().joins_spans { spans.rest } else { &[] };
+        let pages = joined.iter().map(Span::pages);
+        let pages = pages.fold(spans.first.pages(), usize::wrapping_add);
         let mut mr = qp.mrs.take(pages, || qp.handler().mr_allocated())?;
         let Request { mrs, data, .. } = self.claim.get_mut();
         let base = (u64::from(iova_high) << 32) | u64::from(mrs.len() << MR_ADDRESS_BITS);
@@ -221,8 +223,7 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
             return Err(error);
         }
         // INVARIANT: It is from the pool, and has just been mapped.
-        mrs.push(mr).segments(|segment| each(data, segment));
-        Ok(())
+        mrs.push(mr).segments(|segment| each(data, segment))
     }
 
     /// Gives up the promise that the device does not use the request.

@@ -114,7 +114,7 @@ impl<'a, H: Handler> SendQueueGuard<'a, H> {
     /// Unless that is `signalled`, it is retired when a later one completes.
     ///
     /// The caller keeps count of the queue's depth. Overrunning it fails the connection.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "ib_post_send")]
     pub fn post_send(
         &mut self,

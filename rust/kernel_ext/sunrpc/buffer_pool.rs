@@ -56,7 +56,7 @@ impl BufferPool {
     }
 
     /// Takes buffers of at least `call` and `reply` bytes.
-    #[inline]
+    #[inline(always)]
     pub(super) fn take(
         &self,
         call: usize,

@@ -69,7 +69,7 @@ impl<'a> XdrBuf<'a> {
     /// # Safety
     ///
     /// The request must be encoded, and pinned for `'a`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn outgoing(slot: &'a Slot) -> Option<Self> {
         let rqst = slot.as_raw();
         // SAFETY: The request is pinned.
@@ -96,7 +96,7 @@ impl<'a> XdrBuf<'a> {
     /// # Safety
     ///
     /// The caller must hold the `SendingRqst` or the `PinnedRqst` of `slot` for `'a`.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn incoming(slot: &'a Slot) -> Option<Self> {
         let rqst = slot.as_raw();
         // SAFETY: The request is pinned.
@@ -201,6 +201,10 @@ pub(super) unsafe fn is_ddp_eligible(
 }
 
 /// What a call asks for.
+///
+/// # Invariants
+///
+/// `name` is null, or a C string that is valid for `'a`.
 #[derive(Clone, Copy)]
 #[doc(alias = "rpc_procinfo")]
 pub struct Procedure<'a> {
@@ -210,11 +214,20 @@ pub struct Procedure<'a> {
     pub version: u32,
     /// The procedure's number.
     pub number: u32,
-    /// SUNRPC's name for the procedure, which tells NFSv4's compounds apart.
-    pub name: &'a CStr,
+    name: *const c_char,
+    _task: PhantomData<&'a ()>,
 }
 
-impl Procedure<'_> {
+impl<'a> Procedure<'a> {
+    /// SUNRPC's name for the procedure, which tells NFSv4's compounds apart.
+    pub fn name(&self) -> &'a CStr {
+        if self.name.is_null() {
+            return c"NULL";
+        }
+        // SAFETY: It is a C string by the invariants.
+        unsafe { CStr::from_char_ptr(self.name) }
+    }
+
     /// # Safety
     ///
     /// `task` must be a valid task that makes a call, and stay so while the result is used.
@@ -226,17 +239,13 @@ impl Procedure<'_> {
         let (program, version) = unsafe { ((*client).cl_prog, (*client).cl_vers) };
         // SAFETY: Such a task has a procedure, which is constant.
         let (number, name) = unsafe { ((*procedure).p_proc, (*procedure).p_name) };
-        let name = if name.is_null() {
-            c"NULL"
-        } else {
-            // SAFETY: A procedure's name is null or a C string.
-            unsafe { CStr::from_char_ptr(name) }
-        };
+        // INVARIANT: A procedure's name is null or a C string, and lasts as long as the task.
         Self {
             program,
             version,
             number,
             name,
+            _task: PhantomData,
         }
     }
 }
@@ -383,6 +392,7 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
     }
 
     /// The call, for reading. Fails with `EFAULT` if SUNRPC has overrun the slot's buffer.
+    #[inline(always)]
     pub fn snd_buf(&self) -> Result<XdrBuf<'_>> {
         let rqst = self.slot.as_raw();
         // SAFETY: The request is an encoded call, and pinned for as long as we exist.
@@ -407,24 +417,13 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
     /// The room for the reply, for writing. This allocates the pages that SUNRPC has left out.
     ///
     /// Fails with `EFAULT` if SUNRPC has put the head outside the slot's buffer.
+    #[inline(always)]
     pub fn rcv_buf(&self) -> Result<XdrBuf<'_>> {
         // SAFETY: The request is valid.
         let buf = unsafe { &raw const (*self.slot.as_raw()).rq_rcv_buf };
-        // SAFETY: Nobody else writes these fields in this phase.
-        let (flags, base, len) = unsafe { ((*buf).flags, (*buf).page_base, (*buf).page_len) };
-        if flags & bindings::XDRBUF_SPARSE_PAGES != 0 {
-            let (base, len) = (base as usize, len as usize);
-            for index in base / PAGE_SIZE..(base + len).div_ceil(PAGE_SIZE) {
-                // SAFETY: The array covers the payload, and nobody else uses it in this phase.
-                let page = unsafe { &mut *(*buf).pages.add(index) };
-                if page.is_null() {
-                    // SAFETY: We may sleep. The upper layer frees whatever pages it finds in the array.
-                    *page = unsafe { bindings::alloc_page(bindings::GFP_NOFS_BRIEF_ZERO) };
-                }
-                if page.is_null() {
-                    return Err(ENOMEM);
-                }
-            }
+        // SAFETY: Nobody else writes this field in this phase.
+        if unsafe { (*buf).flags } & bindings::XDRBUF_SPARSE_PAGES != 0 {
+            self.alloc_sparse_pages()?;
         }
         let rqst = self.slot.as_raw();
         Ok(XdrBuf {
@@ -433,6 +432,26 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
             // SAFETY: We are the slot's `SendingRqst`.
             ..unsafe { XdrBuf::incoming(self.slot) }.ok_or(EFAULT)?
         })
+    }
+
+    #[cold]
+    fn alloc_sparse_pages(&self) -> Result {
+        // SAFETY: The request is valid.
+        let buf = unsafe { &raw const (*self.slot.as_raw()).rq_rcv_buf };
+        // SAFETY: Nobody else writes these fields in this phase.
+        let (base, len) = unsafe { ((*buf).page_base as usize, (*buf).page_len as usize) };
+        for index in base / PAGE_SIZE..(base + len).div_ceil(PAGE_SIZE) {
+            // SAFETY: The array covers the payload, and nobody else uses it in this phase.
+            let page = unsafe { &mut *(*buf).pages.add(index) };
+            if page.is_null() {
+                // SAFETY: We may sleep. The upper layer frees whatever pages it finds in the array.
+                *page = unsafe { bindings::alloc_page(bindings::GFP_NOFS_BRIEF_ZERO) };
+            }
+            if page.is_null() {
+                return Err(ENOMEM);
+            }
+        }
+        Ok(())
     }
 
     /// Provides `len` bytes for a reply to run over into, unless the call has some already.

@@ -89,16 +89,23 @@ impl<T: Transport> Operations<T> {
     }
 
     /// Sleeps until the memory of `slot` is its task's again.
+    #[inline]
     fn invalidate_sync(xprt: &Xprt<T>, slot: &Slot) {
         if slot.lender.is_owed() {
-            T::invalidate_sync(xprt, slot.index);
-            // A peer that stops reading can stall the queue, and this task has no timer any more.
-            let mut waited: Msecs = 0;
-            slot.lender.wait_with(INVALIDATION_PERIOD, || {
-                waited = waited.saturating_add(INVALIDATION_PERIOD);
-                T::invalidation_is_late(xprt, waited);
-            });
+            Self::await_loans(xprt, slot);
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn await_loans(xprt: &Xprt<T>, slot: &Slot) {
+        T::invalidate_sync(xprt, slot.index);
+        // A peer that stops reading can stall the queue, and this task has no timer any more.
+        let mut waited: Msecs = 0;
+        slot.lender.wait_with(INVALIDATION_PERIOD, || {
+            waited = waited.saturating_add(INVALIDATION_PERIOD);
+            T::invalidation_is_late(xprt, waited);
+        });
     }
 
     /// # Safety

@@ -151,6 +151,7 @@ pub struct CompletableRqst<T: Transport>(PinnedRqst<T>);
 
 impl<T: Transport> CompletableRqst<T> {
     /// The room for the reply, if it is within the request's memory and every page of it exists.
+    #[inline(always)]
     fn rcv_buf(&self) -> Result<[Span<'_>; 3]> {
         // SAFETY: We hold the pin, and the spans are not lent on.
         let rcv_buf = unsafe { XdrBuf::incoming(self.0.raw_slot()) }.ok_or(EIO)?;

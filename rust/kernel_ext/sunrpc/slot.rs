@@ -178,6 +178,7 @@ impl<T: Transport> Xprt<T> {
     /// # Safety
     ///
     /// The caller must be the slot's task, or have assigned it, and SUNRPC must have no buffers yet.
+    #[inline(always)]
     pub(super) unsafe fn alloc_buffers(
         &self,
         slot: &Slot,
@@ -185,9 +186,10 @@ impl<T: Transport> Xprt<T> {
         gfp: bindings::gfp_t,
     ) -> Result<[*mut u8; 2]> {
         let buffers = self.buffer_pool.take(call, reply, gfp)?;
+        let addresses = [buffers.call.as_ptr(), buffers.reply.as_ptr()];
         // SAFETY: A request without buffers is on no queue, and has lent nothing.
-        let buffers = unsafe { &mut (*slot.memory.get()).buffers }.insert(buffers);
-        Ok([buffers.call.as_ptr(), buffers.reply.as_ptr()])
+        unsafe { (*slot.memory.get()).buffers = Some(buffers) };
+        Ok(addresses)
     }
 
     /// # Safety

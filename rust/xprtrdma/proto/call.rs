@@ -24,11 +24,6 @@ impl Offer<'_> {
         mode: ReplyMode::Inline,
         segments: &[],
     };
-
-    pub(crate) fn bytes(&self) -> usize {
-        let lengths = self.segments.iter().map(|segment| segment.length as usize);
-        lengths.fold(0, usize::wrapping_add)
-    }
 }
 
 /// The length of a header with these many segments. It holds for replies too, which return the
@@ -61,6 +56,7 @@ impl Header<'_> {
     }
 
     /// Writes the header at the start of `buffer` and returns the rest, or `None` if it is too long.
+    #[inline(always)]
     pub(crate) fn encode<'b>(&self, buffer: &'b mut [u8]) -> Option<&'b mut [u8]> {
         let (procedure, position) = match self.mode {
             CallMode::Inline => (RDMA_MSG, 0),
@@ -69,34 +65,27 @@ impl Header<'_> {
         };
 
         let mut out = Writer(buffer);
-        for word in [self.xid.0, VERSION, self.credits, procedure] {
-            out.word(word)?;
-        }
+        out.words([self.xid.0, VERSION, self.credits, procedure])?;
 
         for segment in self.reads {
-            out.word(1)?;
-            out.word(position)?;
+            out.words([1, position])?;
             out.segment(segment)?;
         }
-        out.word(0)?;
 
-        if self.offer.mode == ReplyMode::WriteChunk {
-            self.encode_offer(&mut out)?;
+        // A zero ends the Read list and the Write list, or stands for no Reply chunk.
+        let count = u32::try_from(self.offer.segments.len()).ok()?;
+        match self.offer.mode {
+            ReplyMode::Inline => return out.words([0, 0, 0]).map(|()| out.0),
+            ReplyMode::WriteChunk => out.words([0, 1, count])?,
+            ReplyMode::ReplyChunk => out.words([0, 0, 1, count])?,
         }
-        out.word(0)?;
-
-        if self.offer.mode == ReplyMode::ReplyChunk {
-            self.encode_offer(&mut out)?;
-        } else {
-            out.word(0)?;
+        for segment in self.offer.segments {
+            out.segment(segment)?;
+        }
+        if self.offer.mode == ReplyMode::WriteChunk {
+            out.words([0, 0])?;
         }
         Some(out.0)
-    }
-
-    fn encode_offer(&self, out: &mut Writer<'_>) -> Option<()> {
-        out.word(1)?;
-        out.word(u32::try_from(self.offer.segments.len()).ok()?)?;
-        self.offer.segments.iter().try_for_each(|s| out.segment(s))
     }
 }
 
@@ -106,8 +95,6 @@ pub(crate) const CHUNK_ERROR_LEN: usize = 20;
 /// Writes the refusal of a callback that has chunks, as [`Header::encode`] does a header.
 pub(crate) fn encode_chunk_error(xid: Xid, credits: u32, buffer: &mut [u8]) -> Option<&mut [u8]> {
     let mut out = Writer(buffer);
-    for word in [xid.0, VERSION, credits, RDMA_ERROR, ERR_CHUNK] {
-        out.word(word)?;
-    }
+    out.words([xid.0, VERSION, credits, RDMA_ERROR, ERR_CHUNK])?;
     Some(out.0)
 }

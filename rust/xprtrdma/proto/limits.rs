@@ -9,7 +9,7 @@ pub(crate) const SIGNAL_DIVISOR: u32 = 8;
 pub(crate) const BACKCHANNEL_CREDITS: u32 = 16;
 
 /// The most Receives that are posted beyond the need.
-pub(crate) const MAX_RECEIVE_BATCH: u32 = 16;
+pub(crate) const MAX_RECEIVE_BATCH: u32 = 32;
 
 /// Work requests of a call with one chunk in one MR: registration, Send, invalidation.
 const USUAL_WORK_PER_CALL: u32 = 3;
@@ -64,8 +64,9 @@ impl Limits {
         self.send_ring() * USUAL_WORK_PER_CALL + self.work_of_largest_call()
     }
 
+    /// Each post rings the device's doorbell, which is a slow write to its registers.
     pub(crate) fn receive_batch(&self) -> u32 {
-        signal_batch(self.max_calls).min(MAX_RECEIVE_BATCH)
+        self.max_calls.div_ceil(4).min(MAX_RECEIVE_BATCH)
     }
 
     pub(crate) fn recv_depth(&self) -> u32 {

@@ -3,6 +3,7 @@
 //! What travels inline and what in chunks, and so how large a payload can be.
 
 use super::{call::header_len, wire::xdr_pad};
+use core::ffi::CStr;
 
 /// The most that NFS moves in one READ or WRITE.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
@@ -26,6 +27,16 @@ pub(crate) enum CallMode {
     Long,
 }
 
+impl CallMode {
+    pub(crate) fn name(self) -> &'static CStr {
+        match self {
+            Self::Inline => c"inline",
+            Self::ReadChunk { .. } => c"read-chunk",
+            Self::Long => c"long",
+        }
+    }
+}
+
 /// How a reply is to come back.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ReplyMode {
@@ -34,6 +45,16 @@ pub(crate) enum ReplyMode {
     WriteChunk,
     /// The server writes the whole message.
     ReplyChunk,
+}
+
+impl ReplyMode {
+    pub(crate) fn name(self) -> &'static CStr {
+        match self {
+            Self::Inline => c"inline",
+            Self::WriteChunk => c"write-chunk",
+            Self::ReplyChunk => c"reply-chunk",
+        }
+    }
 }
 
 /// An RPC message, or the room for one, as SUNRPC lays it out.
@@ -50,7 +71,7 @@ pub(crate) struct XdrLengths {
 }
 
 impl XdrLengths {
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.head
             .saturating_add(self.payload)
             .saturating_add(self.tail)
@@ -78,6 +99,11 @@ pub(crate) fn reply_mode(room: &XdrLengths, threshold: usize) -> ReplyMode {
     }
 }
 
+/// The length of the Send that carries all of `call`, and the `offered` segments for its reply.
+pub(crate) fn inline_len(call: &XdrLengths, reply: ReplyMode, offered: usize) -> usize {
+    header_len(0, reply, offered).saturating_add(call.len())
+}
+
 /// Chooses how `call` travels, given the `offered` segments that its header must also carry.
 pub(crate) fn call_mode(
     call: &XdrLengths,
@@ -85,7 +111,7 @@ pub(crate) fn call_mode(
     offered: usize,
     threshold: usize,
 ) -> CallMode {
-    if header_len(0, reply, offered).saturating_add(call.len()) <= threshold {
+    if inline_len(call, reply, offered) <= threshold {
         return CallMode::Inline;
     }
     chunked_call_mode(call, reply, offered, threshold)
@@ -122,8 +148,13 @@ pub(crate) enum MemregMode {
 
 impl MemregMode {
     /// The most segments that a gapless run of `pages` can need.
+    #[inline(always)]
     pub(crate) fn segments(self, pages: usize) -> usize {
         match self {
+            Self::Frwr {
+                mr_pages,
+                splits_partial_pages: false,
+            } if pages <= mr_pages => pages.min(1),
             Self::Frwr {
                 mr_pages,
                 splits_partial_pages,

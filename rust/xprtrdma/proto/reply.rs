@@ -123,12 +123,11 @@ fn present(reader: &mut Reader<'_>) -> Result<bool, Fault> {
 }
 
 /// Sorts a Send into reply or callback. On an error it belongs to no call.
+#[inline(always)]
 pub(crate) fn parse(bytes: &[u8]) -> Result<Message<'_>, Fault> {
     let mut rest = Reader(bytes);
-    let xid = Xid(word(&mut rest)?);
-    let version = word(&mut rest)?;
-    let grant = word(&mut rest)?;
-    let procedure = word(&mut rest)?;
+    let [xid, version, grant, procedure] = rest.words().ok_or(Fault::Truncated)?;
+    let xid = Xid(xid);
     if version != VERSION {
         return Err(Fault::Version);
     }
@@ -169,6 +168,7 @@ struct Lists<'a> {
     inline: &'a [u8],
 }
 
+#[inline(always)]
 fn skip_lists(mut rest: Reader<'_>) -> Option<Lists<'_>> {
     let skip_chunk = |rest: &mut Reader<'_>| {
         let count = rest.word()? as usize;
@@ -221,6 +221,7 @@ pub(crate) fn check_rpc_prefix(message: &[u8], xid: Xid) -> Result<(), Fault> {
 /// They must be the first bytes of `offered`, in order. How the server divides them into segments
 /// does not matter, nor what its empty segments say. If `is_padded`, it may also count their XDR
 /// padding, wherever it claims to have put that.
+#[inline(always)]
 fn returned_chunk(
     reader: &mut Reader<'_>,
     offered: &[Segment],
@@ -273,6 +274,7 @@ fn returned_chunk(
 
 impl Unchecked<'_> {
     /// Checks the reply against `offer`.
+    #[inline(always)]
     pub(crate) fn check(mut self, offer: Offer<'_>) -> Result<Checked, Fault> {
         let body = match self.procedure {
             RDMA_MSG | RDMA_NOMSG => self.body(offer)?,
@@ -297,6 +299,7 @@ impl Unchecked<'_> {
     }
 
     /// Reads an optional chunk, which must be empty unless `offer` is of this `mode`.
+    #[inline(always)]
     fn chunk(&mut self, mode: ReplyMode, offer: Offer<'_>) -> Result<Option<usize>, Fault> {
         if !present(&mut self.rest)? {
             return Ok(None);
@@ -309,6 +312,7 @@ impl Unchecked<'_> {
         returned_chunk(&mut self.rest, offered, mode == ReplyMode::WriteChunk).map(Some)
     }
 
+    #[inline(always)]
     fn body(&mut self, offer: Offer<'_>) -> Result<Body, Fault> {
         if present(&mut self.rest)? {
             return Err(Fault::ReadList);

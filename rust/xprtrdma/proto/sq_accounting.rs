@@ -89,6 +89,7 @@ impl SqAccounting {
     }
 
     /// Charges for a Send with `mrs` registrations. With `force_signal` it is always signalled.
+    #[inline(always)]
     pub(crate) fn admit(&mut self, mrs: u32, force_signal: bool) -> Option<Admission> {
         if mrs > self.limits.mrs_per_call || !self.has_room() {
             return None;

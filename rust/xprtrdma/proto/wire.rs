@@ -58,6 +58,14 @@ impl<'a> Reader<'a> {
         self.bytes().map(u32::from_be_bytes)
     }
 
+    #[inline(always)]
+    pub(crate) fn words<const N: usize>(&mut self) -> Option<[u32; N]> {
+        let (bytes, rest) = self.0.split_at_checked(4 * N)?;
+        self.0 = rest;
+        let mut bytes = Self(bytes);
+        Some([(); N].map(|()| bytes.word().unwrap_or(0)))
+    }
+
     /// Reads an XDR boolean. Like SUNRPC's, it is true unless it is zero.
     pub(crate) fn flag(&mut self) -> Option<bool> {
         self.word().map(|word| word != 0)
@@ -81,11 +89,14 @@ impl<'a> Reader<'a> {
         self.fixed_opaque(len as usize)
     }
 
+    #[inline(always)]
     pub(crate) fn segment(&mut self) -> Option<Segment> {
+        let bytes = self.bytes::<WRITE_SEGMENT_LEN>()?;
+        let mut bytes = Reader(&bytes);
         Some(Segment {
-            handle: Rkey(self.word()?),
-            length: self.word()?,
-            offset: u64::from_be_bytes(self.bytes()?),
+            handle: Rkey(bytes.word()?),
+            length: bytes.word()?,
+            offset: u64::from_be_bytes(bytes.bytes()?),
         })
     }
 }
@@ -105,9 +116,17 @@ impl Writer<'_> {
         self.bytes(word.to_be_bytes())
     }
 
+    #[inline(always)]
+    pub(crate) fn words<const N: usize>(&mut self, words: [u32; N]) -> Option<()> {
+        let (room, rest) = core::mem::take(&mut self.0).split_at_mut_checked(4 * N)?;
+        self.0 = rest;
+        let mut room = Self(room);
+        words.into_iter().try_for_each(|word| room.word(word))
+    }
+
+    #[inline(always)]
     pub(crate) fn segment(&mut self, segment: &Segment) -> Option<()> {
-        self.word(segment.handle.0)?;
-        self.word(segment.length)?;
-        self.bytes(segment.offset.to_be_bytes())
+        let (high, low) = ((segment.offset >> 32) as u32, segment.offset as u32);
+        self.words([segment.handle.0, segment.length, high, low])
     }
 }

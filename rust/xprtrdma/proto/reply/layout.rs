@@ -85,14 +85,15 @@ fn find_data(reply: &[u8], version: u32) -> Option<Found<'_>> {
             if rest.flag()? {
                 rest.skip(NFS3_ATTRIBUTES_LEN)?;
             }
-            let (_count, _eof) = (rest.word()?, rest.word()?);
+            let [_count, _eof] = rest.words()?;
         }
         4 => {
             // NFS goes by the status of each operation, and ignores their number.
             let (_status, _tag, _count) = (rest.word()?, rest.opaque()?, rest.word()?);
             loop {
-                let operation = rest.word()?;
-                succeeded(&mut rest)?;
+                let [operation, 0] = rest.words()? else {
+                    return None;
+                };
                 match operation {
                     OP_SEQUENCE => rest.skip(NFS4_SEQUENCE_RESULT_LEN)?,
                     OP_PUTFH => {}
