@@ -15,6 +15,7 @@
 #include "../helpers/helpers.c"
 
 /* Macros that bindgen cannot evaluate. */
+const gfp_t RUST_EXT_GFP_NOFS_QUIET = GFP_NOFS | __GFP_NOWARN;
 const gfp_t RUST_EXT_GFP_NOFS_BRIEF = GFP_NOFS | __GFP_NORETRY | __GFP_NOWARN;
 const gfp_t RUST_EXT_GFP_NOFS_BRIEF_ZERO = GFP_NOFS | __GFP_NORETRY | __GFP_NOWARN | __GFP_ZERO;
 const unsigned long RUST_EXT_HZ = HZ;

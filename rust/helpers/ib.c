@@ -94,6 +94,12 @@ unsigned int rust_ext_ib_dma_max_seg_size(struct ib_device *dev)
 	return ib_dma_max_seg_size(dev);
 }
 
+unsigned long rust_ext_ib_dma_seg_boundary(struct ib_device *dev)
+{
+	return ib_uses_virt_dma(dev) ? ULONG_MAX :
+				       dma_get_seg_boundary(dev->dma_device);
+}
+
 bool rust_ext_ib_dma_may_bounce(struct ib_device *dev)
 {
 	/* Only swiotlb limits the size of a mapping. */

@@ -42,6 +42,11 @@ void rust_ext_memcpy_to_page(struct page *page, size_t offset, const char *from,
 	memcpy_to_page(page, offset, from, len);
 }
 
+unsigned long rust_ext_page_to_pfn(struct page *page)
+{
+	return page_to_pfn(page);
+}
+
 size_t rust_ext_num_pages_contiguous(struct page **pages, size_t count)
 {
 	return num_pages_contiguous(pages, count);

@@ -4,7 +4,7 @@
 //!
 //! What is in use so stays at the front, and the entries behind it show what a burst has left.
 
-use core::cell::UnsafeCell;
+use core::{cell::UnsafeCell, ops::Range};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Full, Relaxed},
@@ -16,11 +16,13 @@ const WORD_BITS: usize = u64::BITS as usize;
 pub(crate) struct IndexPool(KVVec<Atomic<u64>>);
 
 impl IndexPool {
-    pub(crate) fn new(count: usize) -> Result<Self> {
+    /// Makes a pool of `count` numbers, of which those in `free` are free.
+    pub(crate) fn new(count: usize, free: Range<usize>) -> Result<Self> {
         let mut words = KVVec::with_capacity(count.div_ceil(WORD_BITS), GFP_KERNEL)?;
         for first in (0..count).step_by(WORD_BITS) {
-            let unused = WORD_BITS.saturating_sub(count - first);
-            words.push(Atomic::new(u64::MAX >> unused), GFP_KERNEL)?;
+            let indices = (first..count).take(WORD_BITS);
+            let bits = indices.map(|index| u64::from(free.contains(&index)) << (index - first));
+            words.push(Atomic::new(bits.sum()), GFP_KERNEL)?;
         }
         Ok(Self(words))
     }
@@ -72,13 +74,15 @@ fn take_bit(word: &Atomic<u64>, mask: u64) -> Option<usize> {
     None
 }
 
-/// Places for values. A place is empty until its first user leaves a value there.
+/// Places for values. Its users make the values, as they find too few.
 ///
 /// # Invariants
 ///
-/// `free` has a number for each of `places`. Only whoever has taken that number uses the place.
+/// `filled` and `empty` have a number for each of `places`, which is free in at most one of them. Only
+/// whoever has taken that number uses the place.
 pub(crate) struct Pool<T> {
-    free: IndexPool,
+    filled: IndexPool,
+    empty: IndexPool,
     places: KVVec<UnsafeCell<Option<T>>>,
 }
 
@@ -86,71 +90,93 @@ pub(crate) struct Pool<T> {
 unsafe impl<T: Send> Sync for Pool<T> {}
 
 impl<T> Pool<T> {
-    /// Makes `count` places, and has `fill` give each its value.
+    /// Makes `count` places, and has `fill` make the values of the first `filled`.
     pub(crate) fn new(
         count: usize,
-        mut fill: impl FnMut(usize) -> Result<Option<T>>,
+        filled: usize,
+        fill: impl Fn(usize) -> Result<T>,
     ) -> Result<Self> {
+        let count = count.max(filled);
         let mut places = KVVec::with_capacity(count, GFP_KERNEL)?;
         for index in 0..count {
-            places.push(UnsafeCell::new(fill(index)?), GFP_KERNEL)?;
+            let value = (index < filled).then(|| fill(index)).transpose()?;
+            places.push(UnsafeCell::new(value), GFP_KERNEL)?;
         }
-        // INVARIANT: There are `count` of both, and none is taken.
+        // INVARIANT: The two ranges do not overlap.
         Ok(Self {
-            free: IndexPool::new(count)?,
+            filled: IndexPool::new(count, 0..filled)?,
+            empty: IndexPool::new(count, filled..count)?,
             places,
         })
     }
 
-    /// Takes the lowest free place. Returns its number, and what was there.
-    #[inline]
-    pub(crate) fn take(&self) -> Option<(usize, Option<T>)> {
-        let index = self.free.take()?;
+    /// Takes the free value in the lowest place, and that place.
+    #[inline(always)]
+    pub(crate) fn take(&self) -> Option<T> {
+        let place = self.places.get(self.filled.take()?)?;
         // SAFETY: We have just taken the number.
-        Some((index, unsafe { &mut *self.places.get(index)?.get() }.take()))
+        unsafe { &mut *place.get() }.take()
+    }
+
+    /// Takes the lowest empty place, and returns the value that `make` makes for that.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn take_new(&self, make: impl FnOnce(usize) -> Result<T>) -> Result<T> {
+        let index = self.empty.take().ok_or(ENOMEM)?;
+        make(index).inspect_err(|_| self.empty.put(index))
     }
 
     /// Leaves `value` in a place, and frees that.
     ///
     /// # Safety
     ///
-    /// `index` must have come from [`Self::take`] of this pool, and not have been put back since.
+    /// The caller must have taken place `index` of this pool, and not have put it back since.
     #[inline]
-    pub(crate) unsafe fn put(&self, index: usize, value: Option<T>) {
+    pub(crate) unsafe fn put(&self, index: usize, value: T) {
         if let Some(place) = self.places.get(index) {
-            // SAFETY: The place is the caller's by the contract. `take` has left it empty.
-            unsafe { place.get().write(value) };
-            self.free.put(index);
+            // SAFETY: The place is the caller's by the contract, and has been empty since it was taken.
+            unsafe { place.get().write(Some(value)) };
+            // INVARIANT: The number was free in neither pool.
+            self.filled.put(index);
         }
     }
 
-    /// Calls `f` with place `index`, unless that is taken. Nobody can take it meanwhile.
-    pub(crate) fn with_free<R>(
+    /// Calls `f` with place `index`, if that has a free value. Nobody can take it meanwhile.
+    fn with_filled<R>(
         &self,
         index: usize,
-        f: impl FnOnce(&mut Option<T>) -> R,
+        f: impl FnOnce(&mut Option<T>) -> Option<R>,
     ) -> Option<R> {
         let place = self.places.get(index)?;
-        self.free.take_at(index).then(|| {
-            // SAFETY: We have just taken the number.
-            let result = f(unsafe { &mut *place.get() });
-            self.free.put(index);
-            result
-        })
+        if !self.filled.take_at(index) {
+            return None;
+        }
+        // SAFETY: We have just taken the number.
+        let place = unsafe { &mut *place.get() };
+        let result = f(place);
+        let pool = if place.is_some() {
+            &self.filled
+        } else {
+            &self.empty
+        };
+        // INVARIANT: The number was free in neither pool.
+        pool.put(index);
+        result
     }
 
-    /// Drops the values in all free places but the first `keep`, and returns their number.
-    pub(crate) fn shrink(&self, keep: usize) -> usize {
-        let places = keep..self.len();
-        let values = places.filter_map(|index| self.with_free(index, Option::take)?);
-        values.count()
+    /// Returns the first result that `f` has for a free value.
+    pub(crate) fn find_map<R>(&self, mut f: impl FnMut(&mut T) -> Option<R>) -> Option<R> {
+        (0..self.places.len()).find_map(|index| self.with_filled(index, |place| f(place.as_mut()?)))
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.places.len()
+    /// Drops the free values that are `unwanted`, except in the first `keep` places. Returns their number.
+    pub(crate) fn shrink(&self, keep: usize, unwanted: impl Fn(&T) -> bool) -> usize {
+        let take = |index| self.with_filled(index, |place| place.take_if(|value| unwanted(value)));
+        (keep..self.places.len()).filter_map(take).count()
     }
 
-    pub(crate) fn count_taken(&self) -> usize {
-        self.len().saturating_sub(self.free.count_free())
+    /// The number of values that are free.
+    pub(crate) fn count_free(&self) -> usize {
+        self.filled.count_free()
     }
 }

@@ -3,9 +3,9 @@
 //! Connects to a peer, posts one Send, and waits for its completion.
 
 use kernel::{
-    new_condvar, new_mutex,
+    new_condvar, new_spinlock,
     prelude::*,
-    sync::{Arc, CondVar, Mutex},
+    sync::{Arc, CondVar, SpinLock},
 };
 use kernel_ext::{
     ib::{
@@ -19,7 +19,7 @@ use kernel_ext::{
 #[pin_data]
 struct Events {
     #[pin]
-    is_pending: Mutex<bool>,
+    is_pending: SpinLock<bool>,
     #[pin]
     arrived: CondVar,
 }
@@ -36,7 +36,7 @@ impl CmEventHandler for Events {
 impl Events {
     fn new() -> Result<Arc<Self>> {
         let events = pin_init!(Self {
-            is_pending <- new_mutex!(false),
+            is_pending <- new_spinlock!(false),
             arrived <- new_condvar!(),
         });
         Arc::pin_init(events, GFP_KERNEL)
@@ -114,6 +114,7 @@ fn send_message(
         send_buffer_len: message.len(),
         recv_buffer_len: 0,
         receives: 0,
+        receive_chain: 0,
         mrs: MrConfig::default(),
     };
     let endpoint = Endpoint::new(connected, &queues, (), Ok(Sender(completions.clone())))?;

@@ -10,9 +10,9 @@ use crate::{
 };
 use core::net::SocketAddr;
 use kernel::{
-    new_condvar, new_mutex,
+    new_condvar, new_mutex, new_spinlock,
     prelude::*,
-    sync::{Arc, CondVar, Mutex},
+    sync::{Arc, CondVar, Mutex, SpinLock},
     time::{msecs_to_jiffies, Msecs},
     try_pin_init,
 };
@@ -29,11 +29,11 @@ use kernel_ext::{
 /// For the address, and again for the route.
 const RESOLVE_TIMEOUT: Msecs = 5_000;
 
-/// Wakes a thread when there is something new for it to look at.
+/// Wakes a thread when there is something new for it to look at. Raising it does not sleep.
 #[pin_data]
 pub(crate) struct Signal {
     #[pin]
-    is_raised: Mutex<bool>,
+    is_raised: SpinLock<bool>,
     #[pin]
     raised: CondVar,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Signal {
 impl Signal {
     pub(crate) fn new() -> Result<Arc<Self>> {
         let signal = pin_init!(Self {
-            is_raised <- new_mutex!(false),
+            is_raised <- new_spinlock!(false),
             raised <- new_condvar!(),
         });
         Arc::pin_init(signal, GFP_KERNEL)

@@ -8,7 +8,7 @@ use crate::{
     health::Health,
     multipath::path::Path,
     proto::{
-        credits::{receives_needed, receives_to_post, Credits},
+        credits::{receives_needed, Credits},
         limits::{DeviceLimits, Limits},
         plan::{max_payload, MemregMode, Thresholds, MAX_PAYLOAD},
         private_data::{self, MIN_THRESHOLD},
@@ -146,7 +146,8 @@ fn queue_config(xprt: &RdmaTransport, params: &ConnParams, offered: Thresholds) 
         send_buffer_len: MIN_THRESHOLD,
         // A server that has sent no private data has heard of no other size.
         recv_buffer_len: offered.recv,
-        receives: receives_to_post(0, receives, limits.receive_batch()) as usize,
+        receives: receives as usize + 1,
+        receive_chain: limits.receive_batch() as usize + 1,
         mrs: MrConfig {
             pages: match params.memreg {
                 MemregMode::Frwr { mr_pages, .. } => mr_pages,

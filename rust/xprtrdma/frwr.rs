@@ -141,9 +141,9 @@ pub(crate) fn unmap_abandoned(conn: &Connection, slot: usize) {
 pub(crate) fn accept_late_invalidation(
     completion: &Completion<'_>,
     xid: Xid,
-    invalidation: &Invalidation<'_, ConnectionState>,
+    invalidation: Invalidation<'_, ConnectionState>,
 ) -> bool {
-    let accepted = completion.with_invalidated(invalidation, |request| {
+    let accepted = completion.with_invalidated(invalidation, |request, invalidation| {
         request.data_mut().xid() == xid && request.accept_invalidation(invalidation)
     });
     accepted.unwrap_or(true)

@@ -116,7 +116,7 @@ fn reply_handler(
 
     if let Some(invalidation) = invalidation {
         let request = request.as_mut();
-        if !request.is_some_and(|request| request.accept_invalidation(&invalidation)) {
+        if !request.is_some_and(|request| request.accept_invalidation(invalidation)) {
             return refuse_invalidation(conn);
         }
         conn.xprt().stats().remote_invalidations.add(1);
@@ -186,7 +186,7 @@ fn end_unmatched(
 ) {
     let conn = completion.qp();
     if let Some(invalidation) = invalidation {
-        if !xid.is_some_and(|xid| frwr::accept_late_invalidation(completion, xid, &invalidation)) {
+        if !xid.is_some_and(|xid| frwr::accept_late_invalidation(completion, xid, invalidation)) {
             return refuse_invalidation(conn);
         }
         conn.xprt().stats().remote_invalidations.add(1);

@@ -18,7 +18,7 @@ use kernel::{prelude::*, sync::atomic::Relaxed, types::Opaque};
 #[doc(alias = "ib_cqe")]
 pub trait Handler: Sized + Send + Sync + 'static {
     /// What each request has of the user's.
-    type RequestData: Send + Unpin;
+    type RequestData: Send + Sync + Unpin;
     /// What the Send Queue's lock guards for the user.
     type SqState: Send + Unpin;
     /// What only completions use.
@@ -39,7 +39,7 @@ pub trait Handler: Sized + Send + Sync + 'static {
     );
 
     /// The device is done with a Send, whether or not it arrived. This runs under the Send Queue's
-    /// spinlock.
+    /// spinlock, and must not sleep.
     fn sent(qp: &QueuePair<Self>, state: &mut Self::SqState, send: Self::SendContext);
 
     /// The peer can no longer reach the memory that was fenced, and its loans are back.
@@ -101,14 +101,14 @@ impl<'a, H: Handler> CompletionContext<'a, H> {
     /// Queue's spinlock.
     pub fn with_invalidated<R>(
         &self,
-        invalidation: &Invalidation<'_, H>,
-        f: impl FnOnce(&mut LentRequest<'_, H>) -> R,
+        invalidation: Invalidation<'_, H>,
+        f: impl FnOnce(&mut LentRequest<'_, H>, Invalidation<'_, H>) -> R,
     ) -> Option<R> {
         let key = invalidation.key_on(self.qp)?;
         let _locked = self.qp.lock_sq();
         let mut lent = (0..self.qp.requests.len()).filter_map(|slot| self.lent_request(slot));
         let mut request = lent.find_map(|mut request| request.has_key(key).then_some(request))?;
-        Some(f(&mut request))
+        Some(f(&mut request, invalidation))
     }
 
     /// The number of Receives that are posted.

@@ -5,7 +5,7 @@
 //! Only the queue pair hands their addresses to the device, and it syncs them as it does.
 
 use super::{counts::MAPPINGS, pd::ProtectionDomain};
-use crate::{bindings, buffer::Buffer, memalloc};
+use crate::{bindings, buffer::Buffer};
 use core::slice;
 use kernel::{prelude::*, sync::Arc};
 
@@ -24,11 +24,12 @@ impl Mapped {
         pd: &Arc<ProtectionDomain>,
         len: usize,
         direction: bindings::dma_data_direction,
+        gfp: bindings::gfp_t,
     ) -> Result<Self> {
         if len == 0 || u32::try_from(len).is_err() {
             return Err(EINVAL);
         }
-        let buffer = Buffer::new(len, bindings::GFP_NOFS_BRIEF)?;
+        let buffer = Buffer::new(len, gfp)?;
         let device = pd.device().as_raw();
         // SAFETY: `device` is valid, and `buffer` is `len` bytes from kmalloc.
         let address =
@@ -81,9 +82,12 @@ impl Drop for Mapped {
 pub(super) struct SendBuffer(Mapped);
 
 impl SendBuffer {
-    /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    pub(super) fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
-        Mapped::new(pd, len, bindings::DMA_TO_DEVICE).map(Self)
+    pub(super) fn new(
+        pd: &Arc<ProtectionDomain>,
+        len: usize,
+        gfp: bindings::gfp_t,
+    ) -> Result<Self> {
+        Mapped::new(pd, len, bindings::DMA_TO_DEVICE, gfp).map(Self)
     }
 
     #[inline]
@@ -124,12 +128,10 @@ impl RecvBuffer {
     pub(super) fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
         // INVARIANT: Nothing has been received.
         let buffer = Received {
-            mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE)?,
+            mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE, bindings::GFP_NOFS_BRIEF)?,
             received: 0,
         };
-        Ok(Self(memalloc::without_fs(|| {
-            KBox::new(buffer, GFP_KERNEL | __GFP_NOWARN)
-        })?))
+        Ok(Self(KBox::new(buffer, GFP_NOWAIT | __GFP_NOWARN)?))
     }
 
     #[inline]

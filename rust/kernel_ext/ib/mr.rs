@@ -76,6 +76,8 @@ pub(super) struct Mr {
     /// Whether the device has seen the key. Only then is it changed, so that it cannot come round to
     /// the one that the device still has.
     key_used: bool,
+    /// The number of the Send that last registered it.
+    last_send: u64,
     /// Where its pool keeps it.
     place: usize,
     pd: Arc<ProtectionDomain>,
@@ -103,6 +105,7 @@ impl Mr {
             mapping: None,
             registered: false,
             key_used: true,
+            last_send: 0,
             place,
             pd: pd.clone(),
         };
@@ -126,6 +129,10 @@ impl Mr {
     #[inline]
     pub(super) fn capacity(&self) -> usize {
         self.capacity
+    }
+
+    pub(super) fn last_send(&self) -> u64 {
+        self.last_send
     }
 
     #[inline]
@@ -310,7 +317,8 @@ impl Mr {
 impl Drop for Mr {
     fn drop(&mut self) {
         if let Some(raw) = self.raw {
-            // SAFETY: `raw` is valid. While work that names it is posted, a request owns it.
+            // SAFETY: `raw` is valid. An MR that has been posted is dropped only once that Send is
+            // retired and its key is invalid, or the queue pair is destroyed.
             unsafe { bindings::ib_dereg_mr(raw.as_ptr()) };
             MRS.add(-1);
         }
@@ -366,7 +374,8 @@ impl MrList {
         }
     }
 
-    /// Marks each key as valid, and returns a chain that registers them and ends with `last`.
+    /// Marks each key as valid, and returns a chain that registers them and ends with `last`, which
+    /// is Send number `send`.
     ///
     /// The chain lies in `works`, which must have an entry for each key.
     #[inline]
@@ -375,6 +384,7 @@ impl MrList {
         works: &mut [bindings::ib_reg_wr],
         cqe: *mut bindings::ib_cqe,
         last: *mut bindings::ib_send_wr,
+        send: u64,
     ) -> *mut bindings::ib_send_wr {
         let (mut first, mut works) = (last, works.iter_mut());
         self.for_each(|mr| {
@@ -390,6 +400,7 @@ impl MrList {
             };
             mr.registered = true;
             mr.key_used = true;
+            mr.last_send = send;
             *work = bindings::ib_reg_wr {
                 wr: work_request(bindings::IB_WR_REG_MR, cqe, false, first),
                 mr: raw.as_ptr(),

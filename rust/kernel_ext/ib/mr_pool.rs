@@ -14,8 +14,6 @@ use kernel::{
 
 /// Most chunks fit an MR of this size, whose page lists take far less memory and setting up.
 const SMALL_MR_PAGES: usize = 16;
-/// How many of those [`MrPool::shrink`] leaves.
-const KEPT_SMALL_MRS: usize = 4;
 
 /// The memory regions of a connection.
 #[derive(Clone, Copy, Default)]
@@ -43,13 +41,11 @@ pub(super) struct MrPool {
 impl MrPool {
     /// Makes a pool for up to `most` MRs of each size.
     pub(super) fn new(pd: &Arc<ProtectionDomain>, config: MrConfig, most: usize) -> Result<Self> {
-        let reserve = |place| (place < config.reserved).then(|| allocate(pd, config.pages, place));
-        // INVARIANT: `reserve` makes only large MRs, each for its place.
+        let large = |place| allocate(pd, config.pages, place);
+        // INVARIANT: Only large MRs are made, each for its place.
         Ok(Self {
-            small: Pool::new(most, |_| Ok(None))?,
-            large: Pool::new(most.max(config.reserved), |place| {
-                reserve(place).transpose()
-            })?,
+            small: Pool::new(most, 0, |_| Err(EINVAL))?,
+            large: Pool::new(most, config.reserved, large)?,
             config,
             allocated: Atomic::new(config.reserved),
             pd: pd.clone(),
@@ -60,42 +56,26 @@ impl MrPool {
     /// if it had to make one, which may sleep.
     #[inline(always)]
     pub(super) fn take(&self, pages: usize, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
-        let take = |pool: &Pool<_>, pages| match pool.take()? {
-            (_, Some(mr)) => Some(mr),
-            // SAFETY: We have just taken the place, and the callers name the size of that pool.
-            (place, None) => unsafe { self.fill(pool, place, pages, &on_allocation) },
-        };
         let is_small = pages <= SMALL_MR_PAGES && SMALL_MR_PAGES < self.config.pages;
-        let small = is_small.then(|| take(&self.small, SMALL_MR_PAGES));
-        let mr = small.flatten();
-        // Whatever the device calls it, it is out of something that other requests will give back.
-        mr.or_else(|| take(&self.large, self.config.pages))
-            .ok_or(ENOMEM)
+        let small = if is_small { self.small.take() } else { None };
+        // Any free one comes before an allocation, which may wait for writeback.
+        if let Some(mr) = small.or_else(|| self.large.take()) {
+            return Ok(mr);
+        }
+        self.take_new(is_small).inspect(|_| on_allocation())
     }
 
-    /// Makes the MR of an empty place. If that fails, the place is free again.
-    ///
-    /// # Safety
-    ///
-    /// The caller must have taken `place` from `pool`, which is ours for MRs of `pages` pages.
     #[cold]
-    #[inline(never)]
-    unsafe fn fill(
-        &self,
-        pool: &Pool<KBox<Mr>>,
-        place: usize,
-        pages: usize,
-        on_allocation: &dyn Fn(),
-    ) -> Option<KBox<Mr>> {
-        // INVARIANT: The contract gives the MR the size of its pool.
-        let Ok(mr) = allocate(&self.pd, pages, place) else {
-            // SAFETY: The place is ours by the contract.
-            unsafe { pool.put(place, None) };
-            return None;
+    fn take_new(&self, is_small: bool) -> Result<KBox<Mr>> {
+        let (pool, pages) = if is_small {
+            (&self.small, SMALL_MR_PAGES)
+        } else {
+            (&self.large, self.config.pages)
         };
+        // INVARIANT: It is made with its place, and the size of that pool.
+        let mr = pool.take_new(|place| allocate(&self.pd, pages, place))?;
         self.allocated.add(1usize, Relaxed);
-        on_allocation();
-        Some(mr)
+        Ok(mr)
     }
 
     /// Unmaps `mr`, and takes it back. This does not sleep.
@@ -113,25 +93,32 @@ impl MrPool {
             &self.large
         };
         // SAFETY: By the invariants, that place has been taken for as long as the MR has been out.
-        unsafe { pool.put(mr.place(), Some(mr)) };
+        unsafe { pool.put(mr.place(), mr) };
         // Last, so that a task which it wakes finds the MR free.
         drop(loan);
     }
 
     /// Destroys the MRs that are neither in use nor reserved. This sleeps.
-    pub(super) fn shrink(&self) {
-        let destroyed = self.small.shrink(KEPT_SMALL_MRS) + self.large.shrink(self.config.reserved);
+    ///
+    /// # Safety
+    ///
+    /// The first `retired_sends` Sends of the pool's queue pair must be retired.
+    pub(super) unsafe fn shrink(&self, retired_sends: u64) {
+        // qedr writes to an MR when it finds the registration done, at the next completion.
+        let is_done = |mr: &KBox<Mr>| mr.last_send() <= retired_sends;
+        let destroyed =
+            self.small.shrink(0, is_done) + self.large.shrink(self.config.reserved, is_done);
         self.allocated.fetch_sub(destroyed, Relaxed);
     }
 
     /// The number of MRs, and how many of them are free.
     pub(super) fn counts(&self) -> (usize, usize) {
-        let allocated = self.allocated.load(Relaxed);
-        let taken = self.small.count_taken() + self.large.count_taken();
-        (allocated, allocated.saturating_sub(taken))
+        let free = self.small.count_free() + self.large.count_free();
+        (self.allocated.load(Relaxed).max(free), free)
     }
 }
 
+/// Whatever the device calls a failure, it is out of something that other requests will give back.
 fn allocate(pd: &Arc<ProtectionDomain>, pages: usize, place: usize) -> Result<KBox<Mr>> {
     memalloc::without_fs(|| Mr::new(pd, pages, place)).map_err(|_| ENOMEM)
 }

@@ -113,14 +113,19 @@ impl Device {
         unsafe { bindings::ib_dma_may_bounce(self.as_raw()) }
     }
 
-    /// The most pages in one entry of a scatterlist. A bounce buffer has to hold a whole entry.
+    /// The most pages in one entry of a scatterlist. It is a power of two, so an entry that stays
+    /// within an aligned block of that size crosses no boundary of the device's.
     fn max_entry_pages(&self) -> usize {
+        // A bounce buffer has to hold a whole entry.
         if self.may_bounce() {
             return 1;
         }
         // SAFETY: The device is valid.
         let bytes = unsafe { bindings::ib_dma_max_seg_size(self.as_raw()) };
-        (bytes as usize / PAGE_SIZE).max(1)
+        // SAFETY: The device is valid.
+        let mask = unsafe { bindings::ib_dma_seg_boundary(self.as_raw()) };
+        let pages = (bytes as usize).min(mask.saturating_add(1)) / PAGE_SIZE;
+        1 << pages.max(1).ilog2()
     }
 
     /// Whether a memory region can be made of pieces that do not fill their pages.

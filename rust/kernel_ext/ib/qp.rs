@@ -20,7 +20,7 @@ use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
-        atomic::{Atomic, Relaxed},
+        atomic::{Acquire, Atomic, Relaxed},
         Arc, SpinLock,
     },
     try_pin_init,
@@ -67,8 +67,10 @@ pub struct QueueConfig {
     pub send_buffer_len: usize,
     /// The size of each Receive.
     pub recv_buffer_len: usize,
-    /// How many of them to post at the start, and at most in one call to the device.
+    /// How many of them to post at the start.
     pub receives: usize,
+    /// The most that one call to the device posts later.
+    pub receive_chain: usize,
     /// The memory regions.
     pub mrs: MrConfig,
 }
@@ -216,17 +218,20 @@ impl<H: Handler> QueuePair<H> {
         self.mrs.counts()
     }
 
-    /// Frees the MRs and the larger Send buffers that are not in use, down to what the connection
-    /// started with. This sleeps.
+    /// Frees the MRs and the larger Send buffers that the connection did not start with, unless they
+    /// are in use or their last Send is not retired. This sleeps.
     pub fn shrink(&self) {
-        self.mrs.shrink();
+        // SAFETY: That many are retired, by the invariants.
+        unsafe { self.mrs.shrink(self.retired_sends.load(Acquire)) };
         for slot in 0..self.requests.len() {
             let is_large =
                 |request: &mut IdleRequest<'_, H>| request.capacity() > self.send_buffer_len;
             if self.with_idle_request(slot, is_large) != Some(true) {
                 continue;
             }
-            let Ok(mut buffer) = SendBuffer::new(&self.pd, self.send_buffer_len) else {
+            let Ok(mut buffer) =
+                SendBuffer::new(&self.pd, self.send_buffer_len, bindings::GFP_NOFS_BRIEF)
+            else {
                 return;
             };
             self.with_idle_request(slot, |request| {
@@ -268,7 +273,8 @@ impl<H: Handler> Endpoint<H> {
         let pd = &connected.pd;
         let mut requests = KVVec::with_capacity(config.slots, GFP_KERNEL)?;
         for _ in 0..config.slots {
-            let buffer = SendBuffer::new(pd, config.send_buffer_len)?;
+            // One failure would cost the connection, so these do not give up early.
+            let buffer = SendBuffer::new(pd, config.send_buffer_len, bindings::GFP_NOFS_QUIET)?;
             requests.push(RequestCell::new(buffer)?, GFP_KERNEL)?;
         }
         let state = QueueState::Open(connected.queue_pair());
@@ -301,7 +307,7 @@ impl<H: Handler> Endpoint<H> {
 
         let qp = &*endpoint.qp;
         // A completion may use the queue's own room for work requests while these are being posted.
-        let mut works = KVVec::from_elem(RecvWork::UNUSED, config.receives, GFP_KERNEL)?;
+        let mut works = KVVec::from_elem(RecvWork::unused(), config.receives, GFP_KERNEL)?;
         // SAFETY: Nothing has been posted, so no completion can come while we use the context.
         let mut context = unsafe { CompletionContext::new(qp) };
         let chain = context.prepare_receives(Some(&mut works), config.receives);

@@ -18,8 +18,10 @@ pub(super) struct RecvWork(bindings::ib_recv_wr, bindings::ib_sge);
 unsafe impl Send for RecvWork {}
 
 impl RecvWork {
-    // SAFETY: Both types are integers and pointers, for which zero is valid.
-    pub(super) const UNUSED: Self = unsafe { mem::zeroed() };
+    pub(super) fn unused() -> Self {
+        // SAFETY: Both types are integers and pointers, for which zero is valid.
+        unsafe { mem::zeroed() }
+    }
 }
 
 /// # Invariants
@@ -48,7 +50,7 @@ impl RecvQueue {
             // One more for the buffer that is being read.
             spare: KVVec::with_capacity(depth + 1, GFP_KERNEL)?,
             buffer_len: config.recv_buffer_len,
-            works: KVVec::from_elem(RecvWork::UNUSED, config.receives.max(1), GFP_KERNEL)?,
+            works: KVVec::from_elem(RecvWork::unused(), config.receive_chain.max(1), GFP_KERNEL)?,
             has_failed: false,
             pd: pd.clone(),
         })

@@ -17,7 +17,10 @@ use super::{
     mr::{MrList, RemoteSegment},
     qp::QueuePair,
 };
-use crate::loan::{Span, Spans};
+use crate::{
+    bindings,
+    loan::{Span, Spans},
+};
 use core::{cell::UnsafeCell, mem};
 use kernel::{
     prelude::*,
@@ -178,7 +181,7 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
     /// Replaces the Send buffer with one of `len` bytes. It gives up early rather than wait for memory.
     #[cold]
     pub fn resize(&mut self, len: usize) -> Result {
-        self.claim.get_mut().buffer = SendBuffer::new(self.qp.pd(), len)?;
+        self.claim.get_mut().buffer = SendBuffer::new(self.qp.pd(), len, bindings::GFP_NOFS_BRIEF)?;
         Ok(())
     }
 
@@ -278,7 +281,7 @@ impl<'a, H: Handler> LentRequest<'a, H> {
     ///
     /// On a device that does not check them, a fence invalidates the key all the same.
     #[inline]
-    pub fn accept_invalidation(&mut self, invalidation: &Invalidation<'_, H>) -> bool {
+    pub fn accept_invalidation(&mut self, invalidation: Invalidation<'_, H>) -> bool {
         match invalidation.key_on(self.qp) {
             // SAFETY: The device has reported it, and refuses one for a key that is not valid.
             Some(key) if self.qp.checks_invalidations => unsafe {

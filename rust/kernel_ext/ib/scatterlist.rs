@@ -48,8 +48,8 @@ impl SgWriter {
     #[inline(always)]
     pub(super) fn add(&mut self, span: &mut Span<'_>) {
         while self.pages_left != 0 && !span.is_empty() {
-            // A partial page stays alone: `iommu_dma_map_sg()` may bounce all of an unaligned entry,
-            // and a bounce buffer holds only 256 KiB.
+            // A payload's partial page stays alone: `iommu_dma_map_sg()` may bounce all of an
+            // unaligned entry, and a bounce buffer holds only 256 KiB. A head or a tail is smaller.
             let pages = span.take_whole_pages(self.pages_left);
             if !pages.is_empty() {
                 // SAFETY: They are a span's pages, and no more than `pages_left`.
@@ -73,7 +73,9 @@ impl SgWriter {
         while let [page, later @ ..] = rest {
             let mut len = PAGE_SIZE;
             if later.first() == Some(&page.wrapping_add(1)) {
-                let most = rest.len().min(self.max_entry_pages);
+                // SAFETY: The page is valid.
+                let in_block = unsafe { bindings::page_to_pfn(*page) } % self.max_entry_pages;
+                let most = rest.len().min(self.max_entry_pages - in_block);
                 // SAFETY: There are that many pages, and the call only reads them.
                 let run = unsafe { bindings::num_pages_contiguous(rest.as_ptr().cast_mut(), most) };
                 (len, rest) = (run * PAGE_SIZE, &rest[run..]);

@@ -150,7 +150,8 @@ impl<'a, H: Handler> SendQueueGuard<'a, H> {
         send.sg_list = &raw mut data;
         send.num_sge = 1;
         let cqe = completions.registration.get();
-        let chain = (request.mrs).registrations(&mut queue.chain, cqe, &raw mut send);
+        let chain =
+            (request.mrs).registrations(&mut queue.chain, cqe, &raw mut send, queue.posted_sends);
         // The reply can come before `ib_post_send()` returns, and must be able to claim the request.
         drop(claim);
 

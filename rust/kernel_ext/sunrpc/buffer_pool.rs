@@ -31,7 +31,7 @@ impl RpcBuffers {
 
 /// # Invariants
 ///
-/// A pair in `pairs` has the number of its place.
+/// Each pair has the number of the place in `pairs` that it was made for.
 pub(super) struct BufferPool {
     pairs: Pool<RpcBuffers>,
     least_len: usize,
@@ -44,11 +44,11 @@ impl BufferPool {
     /// shorter than `least_len`.
     pub(super) fn new(slots: usize, least_len: usize, reserved: usize) -> Result<Self> {
         let gfp = kernel::bindings::GFP_KERNEL;
-        let fill = |place| (place < reserved).then(|| RpcBuffers::new(place, least_len, gfp));
-        // INVARIANT: `fill` gives each pair its place.
+        // INVARIANT: Each pair is made with its place.
+        let new = |place| RpcBuffers::new(place, least_len, gfp);
         Ok(Self {
             // One more for `shrink`.
-            pairs: Pool::new(slots.max(reserved) + 1, |place| fill(place).transpose())?,
+            pairs: Pool::new(slots + 1, reserved, new)?,
             least_len,
             reserved,
             regrown: Atomic::new(0),
@@ -63,44 +63,24 @@ impl BufferPool {
         reply: usize,
         gfp: bindings::gfp_t,
     ) -> Result<RpcBuffers> {
-        match self.pairs.take().ok_or(ENOMEM)? {
-            (_, Some(pair)) if pair.call.len() >= call && pair.reply.len() >= reply => Ok(pair),
-            // SAFETY: We have just taken the place, and the pair from it.
-            (place, pair) => unsafe { self.provide(place, pair, [call, reply], gfp) },
-        }
-    }
-
-    /// Makes `pair`, or enlarges it. On an error its place is free again.
-    ///
-    /// # Safety
-    ///
-    /// The caller must have taken `place` from `pairs`, and found `pair` there.
-    #[cold]
-    #[inline(never)]
-    unsafe fn provide(
-        &self,
-        place: usize,
-        pair: Option<RpcBuffers>,
-        [call, reply]: [usize; 2],
-        gfp: bindings::gfp_t,
-    ) -> Result<RpcBuffers> {
-        let new = || RpcBuffers::new(place, self.least_len, gfp);
-        // SAFETY: The place is ours by the contract.
-        let free_place = |pair| unsafe { self.pairs.put(place, pair) };
-        let mut pair = pair
-            .map_or_else(new, Ok)
-            .inspect_err(|_| free_place(None))?;
-
-        let grown = self.grow(&mut pair.call, call, gfp);
-        match grown.and_then(|()| self.grow(&mut pair.reply, reply, gfp)) {
-            Ok(()) => Ok(pair),
-            Err(error) => {
-                free_place(Some(pair));
-                Err(error)
+        let mut pair = match self.pairs.take() {
+            Some(pair) => pair,
+            // INVARIANT: It is made with its place.
+            None => (self.pairs).take_new(|place| RpcBuffers::new(place, self.least_len, gfp))?,
+        };
+        if pair.call.len() < call || pair.reply.len() < reply {
+            let grown = self.grow(&mut pair.call, call, gfp);
+            if let Err(error) = grown.and_then(|()| self.grow(&mut pair.reply, reply, gfp)) {
+                // SAFETY: We have just taken it.
+                unsafe { self.put(pair) };
+                return Err(error);
             }
         }
+        Ok(pair)
     }
 
+    #[cold]
+    #[inline(never)]
     fn grow(&self, buffer: &mut Buffer, len: usize, gfp: bindings::gfp_t) -> Result {
         if buffer.len() >= len {
             return Ok(());
@@ -117,13 +97,11 @@ impl BufferPool {
     ///
     /// The pair that failed to grow is the next to be taken, so its task would never see the others.
     fn exchange(&self, buffer: &mut Buffer, len: usize) -> Option<()> {
-        let mut exchange = |pair: &mut Option<RpcBuffers>| {
-            let RpcBuffers { call, reply, .. } = pair.as_mut()?;
+        self.pairs.find_map(|RpcBuffers { call, reply, .. }| {
             let others = [call, reply].into_iter().filter(|other| other.len() >= len);
             core::mem::swap(buffer, others.min_by_key(|other| other.len())?);
             Some(())
-        };
-        (0..self.pairs.len()).find_map(|place| self.pairs.with_free(place, &mut exchange)?)
+        })
     }
 
     /// This does not sleep.
@@ -133,14 +111,13 @@ impl BufferPool {
     /// `pair` must have come from [`Self::take`] of this pool.
     #[inline]
     pub(super) unsafe fn put(&self, pair: RpcBuffers) {
-        // INVARIANT: The pair goes to the place whose number it has.
-        // SAFETY: That place has been taken for as long as the pair has been out.
-        unsafe { self.pairs.put(pair.place, Some(pair)) };
+        // SAFETY: By the invariants this is its place, which has been taken while it has been out.
+        unsafe { self.pairs.put(pair.place, pair) };
     }
 
     /// Frees the pairs that are neither in use nor reserved.
     pub(super) fn shrink(&self) {
-        self.pairs.shrink(self.reserved);
+        self.pairs.shrink(self.reserved, |_| true);
     }
 
     /// The bytes that were asked for of buffers that had to be replaced.

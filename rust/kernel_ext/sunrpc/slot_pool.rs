@@ -47,7 +47,7 @@ impl SlotPool {
         }
         Ok(Self {
             first,
-            free: IndexPool::new(count)?,
+            free: IndexPool::new(count, 0..count)?,
             holders,
         })
     }

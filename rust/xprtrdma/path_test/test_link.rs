@@ -140,6 +140,7 @@ impl TestLink {
             send_buffer_len: THRESHOLDS.send,
             recv_buffer_len: THRESHOLDS.recv,
             receives: 1,
+            receive_chain: 1,
             mrs: MrConfig::default(),
         };
         Ok(Self {

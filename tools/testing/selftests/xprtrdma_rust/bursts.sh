@@ -8,17 +8,25 @@ source "$(dirname "$0")/lib.sh"
 
 # The bytes that calls have asked for beyond what a buffer had.
 COUNTER[regrown]=18
-# With the largest MRs: seven of those, and four small ones.
-KEPT_MRS=11
+# Those of the largest call.
+KEPT_MRS=7
+
+# getattrs COUNT
+getattrs() {
+	local count
+	for ((count = 0; count < $1; count++)); do
+		[[ -s $DIR/file ]]
+	done
+}
 
 # Each GETATTR enlarges the buffers that it gets, unless an earlier one has. Each READ takes an MR.
 burst() {
 	local jobs=()
 	get_counter regrown
 	local before=$REPLY
-	delay_server 1500
+	delay_server 200
 	for _ in {1..16}; do
-		stat --cached=never "$DIR/file" >/dev/null &
+		getattrs 8 &
 		jobs+=($!)
 	done
 	run_fio --name=burst --filename=file --ioengine=libaio --direct=1 --rw=read --bs=8k --size=256k \
@@ -36,9 +44,11 @@ has_few_mrs() {
 
 given_back() {
 	need_rust "pools that shrink"
-	nfs_mount 4.0
+	nfs_mount 4.0 rdma,actimeo=0
 	server_file file 256k >/dev/null
 	burst
+	# An MR stays until its last Send is retired.
+	getattrs 16
 	wait_until 60 "the MRs to be given back" has_few_mrs
 	expect_transport mrs -eq "$(rdma resource show mr | wc -l)"
 	expect_transport mrs_free -eq "$KEPT_MRS"
