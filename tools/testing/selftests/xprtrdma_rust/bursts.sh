@@ -8,8 +8,8 @@ source "$(dirname "$0")/lib.sh"
 
 # The bytes that calls have asked for beyond what a buffer had.
 COUNTER[regrown]=18
-# Those of the largest call.
-KEPT_MRS=7
+# Seven for the largest call, and the one that the last GETATTRs have used.
+KEPT_MRS=8
 
 # getattrs COUNT
 getattrs() {
@@ -47,11 +47,11 @@ given_back() {
 	nfs_mount 4.0 rdma,actimeo=0
 	server_file file 256k >/dev/null
 	burst
-	# An MR stays until its last Send is retired.
+	# An MR stays until its last Send is retired. These retire the burst's.
 	getattrs 16
 	wait_until 60 "the MRs to be given back" has_few_mrs
 	expect_transport mrs -eq "$(rdma resource show mr | wc -l)"
-	expect_transport mrs_free -eq "$KEPT_MRS"
+	expect_transport mrs_free -eq "$(transport mrs)"
 	burst
 	verified_io
 	nfs_unmount
