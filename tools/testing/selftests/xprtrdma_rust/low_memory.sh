@@ -5,6 +5,7 @@
 # labs: debug
 source "$(dirname "$0")/lib.sh"
 source "$LIB/allocator.sh"
+source "$LIB/scripted.sh"
 source "$LIB/xprts.sh"
 
 # Opening a file may need a larger buffer, so the files are open beforehand.
@@ -35,26 +36,42 @@ nothing_to_allocate() {
 	nfs_unmount
 }
 
-# OPEN needs a larger buffer, and the first one has left that in the stock. The first of many WRITEs
-# takes it and so returns it first, beneath those of the others.
+# read_pages FD COUNT
+read_pages() {
+	dd of=/dev/null bs=$(($2 * 4096)) count=1 iflag=direct status=none <&"$1"
+}
+
+# hold_reads FD COUNT TOTAL: keeps the first COUNT pairs of buffers in use.
+hold_reads() {
+	tell "on $2 compound hold"
+	in_background read_pages "$1" "$2"
+	await_server held "$3"
+}
+
+# OPEN needs a larger buffer, and a call gets the first pair that is free. So the first OPEN enlarges
+# the third pair, and the second OPEN gets the second.
 buried_buffer() {
 	local file
 	need_rust "shared buffers"
 	allow_allocation_failures
-	nfs_mount 4.2 rdma,wsize=4096
-	on_server "echo text >$REMOTE/other"
-	exec {file}>"$DIR/file"
-	delay_server 200
-	dd if=/dev/zero bs=64k count=1 conv=fsync status=none 1>&"$file"
-	stop_delay
+	scripted_mount "" rsize=4096 4.2
+	on_server "echo text | tee $REMOTE/first >$REMOTE/second"
+	exec {file}<"$MNT/fixture/data"
+	hold_reads "$file" 2 2
+	expect "what was read first" "$(<"$DIR/first")" = text
+	tell release
+	finish
 
+	hold_reads "$file" 1 3
 	fail_all_allocations
-	expect "what was read" "$(timeout -s KILL 60 cat "$DIR/other")" = text
+	expect "what was read" "$(timeout -s KILL 60 cat "$DIR/second")" = text
 	get_failures
 	stop_failing
 	expect "allocations that failed" "$REPLY" -gt 0
-	exec {file}>&-
-	nfs_unmount
+	tell release
+	finish
+	exec {file}<&-
+	scripted_unmount
 }
 
 failures_exceed() {

@@ -103,7 +103,8 @@ wrong_port() {
 	nfs_unmount
 }
 
-# The wrong path comes first, so each mount connects over it.
+# The wrong path comes first, so each mount connects over it. If it takes over a second to answer, the
+# other overtakes it, and it counts as down until a test has connected.
 wrong_server() {
 	local version wrong="$CLIENT2 $OTHER"
 	need_rust multipath
@@ -114,6 +115,7 @@ wrong_server() {
 		nfs_mount_several "$version" 2
 		mkdir "$DIR"/{1..8}
 		expect "directories on the mounted server" "$(on_server "ls $REMOTE | wc -l")" -eq 8
+		wait_until 30 "the verdict on $wrong" with_call status_has 1 "path $(over "$wrong") state=refused *"
 		expect_path "$wrong" state = refused
 		expect_logged "path $wrong: refused: it leads to another server" -ge 1
 		nfs_unmount reconnected
