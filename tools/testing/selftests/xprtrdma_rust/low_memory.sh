@@ -36,15 +36,15 @@ nothing_to_allocate() {
 	nfs_unmount
 }
 
-# read_pages FD COUNT
-read_pages() {
-	dd of=/dev/null bs=$(($2 * 4096)) count=1 iflag=direct status=none <&"$1"
+# read_inline FD COUNT: the scripted server knows no Write chunks on NFS 4.
+read_inline() {
+	dd of=/dev/null bs=$(($2 * 1024)) count=1 iflag=direct status=none <&"$1"
 }
 
 # hold_reads FD COUNT TOTAL: keeps the first COUNT pairs of buffers in use.
 hold_reads() {
 	tell "on $2 compound hold"
-	in_background read_pages "$1" "$2"
+	in_background read_inline "$1" "$2"
 	await_server held "$3"
 }
 
@@ -54,7 +54,7 @@ buried_buffer() {
 	local file
 	need_rust "shared buffers"
 	allow_allocation_failures
-	scripted_mount "" rsize=4096 4.2
+	scripted_mount "" rsize=1024 4.2
 	on_server "echo text | tee $REMOTE/first >$REMOTE/second"
 	exec {file}<"$MNT/fixture/data"
 	hold_reads "$file" 2 2
