@@ -2,7 +2,7 @@
 
 //! Pools that need no lock, and hand out their lowest free entry.
 //!
-//! What is in use so stays at the front, and the entries behind it show what a burst has left.
+//! So what is in use stays at the front, and the entries behind it show what a burst has left.
 
 use core::{cell::UnsafeCell, ops::Range};
 use kernel::{

@@ -130,11 +130,6 @@ impl<H: Handler> Deref for QueuePair<H> {
 }
 
 impl<H: Handler> QueuePair<H> {
-    #[inline]
-    pub(super) fn handler(&self) -> &H {
-        &self.handler
-    }
-
     /// The connection's protection domain.
     #[inline]
     pub fn pd(&self) -> &Arc<ProtectionDomain> {

@@ -216,7 +216,7 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
         let joined = if qp.pd().joins_spans { spans.rest } else { &[] };
         let pages = joined.iter().map(Span::pages);
         let pages = pages.fold(spans.first.pages(), usize::wrapping_add);
-        let mut mr = qp.mrs.take(pages, || qp.handler().mr_allocated())?;
+        let mut mr = qp.mrs.take(pages, || qp.mr_allocated())?;
         let Request { mrs, data, .. } = self.claim.get_mut();
         let base = (u64::from(iova_high) << 32) | u64::from(mrs.len() << MR_ADDRESS_BITS);
         // SAFETY: An MR from the pool is not mapped, and has no valid key.

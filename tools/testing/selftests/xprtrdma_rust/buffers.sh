@@ -6,9 +6,6 @@
 # labs: stock
 source "$(dirname "$0")/lib.sh"
 
-# The bytes that calls have asked for beyond what a buffer had.
-COUNTER[regrown]=18
-
 # With so many calls at once, each of the first buffers is used, whichever OPEN has enlarged.
 no_growth() {
 	local file reader before

@@ -6,8 +6,6 @@
 # more labs: debug
 source "$(dirname "$0")/lib.sh"
 
-# The bytes that calls have asked for beyond what a buffer had.
-COUNTER[regrown]=18
 # Seven for the largest call, and the one that the last GETATTRs have used.
 KEPT_MRS=8
 

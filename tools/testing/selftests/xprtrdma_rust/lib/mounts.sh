@@ -21,6 +21,8 @@ declare -A COUNTER=([connects]=3 [sends]=6 [receives]=7 [bad_xids]=8 [summed_in_
 	[read_segments]=11 [write_segments]=12 [reply_segments]=13 [placed_bytes]=15
 	[failed_marshals]=19 [bad_replies]=20 [long_calls]=21 [local_invalidations]=25
 	[send_queue_waits]=26)
+# The bytes that calls have asked for beyond what a buffer had.
+COUNTER[regrown]=18
 # By mount point: its file in debugfs, and the replies that mounting took.
 declare -A TRANSPORT REPLIES_AT_START
 
