@@ -121,6 +121,14 @@ reclaim_exceeds() {
 	((REPLY > $1))
 }
 
+# Otherwise kswapd can take the programs' pages as fast as they fault them in, without end.
+lock_programs() {
+	local files
+	mapfile -t files < <(awk '$6 ~ /^\/usr\// { print $6 }' "/proc/$$/maps" | sort -u)
+	vmtouch -qldw -P "$SCRATCH/vmtouch.pid" "${files[@]}" "$(command -v dd)"
+	defer kill "$(<"$SCRATCH/vmtouch.pid")"
+}
+
 # The low watermark is a quarter above the minimum, and so above what is free: kswapd takes every
 # page it can. Dirty ones become clean only over a new connection.
 connect_during_reclaim() {
@@ -129,6 +137,7 @@ connect_during_reclaim() {
 	allow_disconnects
 	nfs_mount "$1" rdma,wsize=32768
 	head -c 2M /dev/urandom >"$SCRATCH/data"
+	lock_programs
 	reserve=$(<"$minimum")
 	get_vmstat pgsteal_kswapd
 	stolen=$REPLY
