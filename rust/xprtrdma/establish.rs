@@ -135,8 +135,8 @@ pub(crate) fn open(
     Ok(endpoint)
 }
 
-/// A connection starts with what any one call needs, so that writeback can go on when nothing more
-/// can be allocated.
+/// A connection starts with what any one call needs. When nothing more can be allocated, calls take
+/// turns with that.
 fn queue_config(xprt: &RdmaTransport, params: &ConnParams, offered: Thresholds) -> QueueConfig {
     let limits = params.limits;
     let receives = receives_needed(Credits::ONE, xprt.serves_callbacks());

@@ -5,9 +5,9 @@
 //! Only the queue pair hands their addresses to the device, and it syncs them as it does.
 
 use super::{counts::MAPPINGS, pd::ProtectionDomain};
-use crate::{bindings, buffer::Buffer};
+use crate::{bindings, buffer::Buffer, memalloc};
 use core::slice;
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
 
 /// # Invariants
 ///
@@ -123,15 +123,29 @@ struct Received {
 pub struct RecvBuffer(KBox<Received>);
 
 impl RecvBuffer {
-    /// Allocates `len` bytes. It gives up early rather than wait for memory.
-    #[cold]
+    /// Allocates `len` bytes, and waits for them if memory is short.
     pub(super) fn new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+        memalloc::without_fs(|| Self::allocate(pd, len, bindings::GFP_NOFS_QUIET, GFP_KERNEL))
+    }
+
+    /// The same, but gives up early. A completion must not wait for the writeback that it holds up.
+    #[cold]
+    pub(super) fn try_new(pd: &Arc<ProtectionDomain>, len: usize) -> Result<Self> {
+        Self::allocate(pd, len, bindings::GFP_NOFS_BRIEF, GFP_NOWAIT)
+    }
+
+    fn allocate(
+        pd: &Arc<ProtectionDomain>,
+        len: usize,
+        buffer_gfp: bindings::gfp_t,
+        box_flags: Flags,
+    ) -> Result<Self> {
         // INVARIANT: Nothing has been received.
         let buffer = Received {
-            mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE, bindings::GFP_NOFS_BRIEF)?,
+            mapped: Mapped::new(pd, len, bindings::DMA_FROM_DEVICE, buffer_gfp)?,
             received: 0,
         };
-        Ok(Self(KBox::new(buffer, GFP_NOWAIT | __GFP_NOWARN)?))
+        Ok(Self(KBox::new(buffer, box_flags | __GFP_NOWARN)?))
     }
 
     #[inline]

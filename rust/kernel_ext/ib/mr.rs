@@ -91,10 +91,11 @@ impl Mr {
         pd: &Arc<ProtectionDomain>,
         pages: usize,
         place: usize,
+        gfp: bindings::gfp_t,
     ) -> Result<KBox<Self>> {
         let capacity = pages.max(1);
         let size = capacity.checked_mul(size_of::<bindings::scatterlist>());
-        let table = Buffer::new(size.ok_or(EINVAL)?, bindings::GFP_NOFS_BRIEF)?;
+        let table = Buffer::new(size.ok_or(EINVAL)?, gfp)?;
 
         // INVARIANT: The table has that room, nothing is mapped, and `raw` is set below.
         let mr = Self {

@@ -3,7 +3,7 @@
 //! The memory regions of a connection that describe no memory. The pool grows to what is lent at once.
 
 use super::{mr::Mr, pd::ProtectionDomain};
-use crate::{memalloc, pool::Pool};
+use crate::{bindings, memalloc, pool::Pool};
 use kernel::{
     prelude::*,
     sync::{
@@ -41,7 +41,8 @@ pub(super) struct MrPool {
 impl MrPool {
     /// Makes a pool for up to `most` MRs of each size.
     pub(super) fn new(pd: &Arc<ProtectionDomain>, config: MrConfig, most: usize) -> Result<Self> {
-        let large = |place| allocate(pd, config.pages, place);
+        // One failure would cost the connection, so these do not give up early.
+        let large = |place| allocate(pd, config.pages, place, bindings::GFP_NOFS_QUIET);
         // INVARIANT: Only large MRs are made, each for its place.
         Ok(Self {
             small: Pool::new(most, 0, |_| Err(EINVAL))?,
@@ -57,24 +58,34 @@ impl MrPool {
     #[inline(always)]
     pub(super) fn take(&self, pages: usize, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
         let is_small = pages <= SMALL_MR_PAGES && SMALL_MR_PAGES < self.config.pages;
-        let small = if is_small { self.small.take() } else { None };
         // Any free one comes before an allocation, which may wait for writeback.
-        if let Some(mr) = small.or_else(|| self.large.take()) {
-            return Ok(mr);
+        match self.take_free(is_small) {
+            Some(mr) => Ok(mr),
+            None => self.take_new(is_small, on_allocation),
         }
-        self.take_new(is_small).inspect(|_| on_allocation())
+    }
+
+    #[inline(always)]
+    fn take_free(&self, is_small: bool) -> Option<KBox<Mr>> {
+        let small = if is_small { self.small.take() } else { None };
+        small.or_else(|| self.large.take())
     }
 
     #[cold]
-    fn take_new(&self, is_small: bool) -> Result<KBox<Mr>> {
+    fn take_new(&self, is_small: bool, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
         let (pool, pages) = if is_small {
             (&self.small, SMALL_MR_PAGES)
         } else {
             (&self.large, self.config.pages)
         };
         // INVARIANT: It is made with its place, and the size of that pool.
-        let mr = pool.take_new(|place| allocate(&self.pd, pages, place))?;
+        let new = |place| allocate(&self.pd, pages, place, bindings::GFP_NOFS_BRIEF);
+        let Ok(mr) = pool.take_new(new) else {
+            // Replies may have given some back during reclaim.
+            return self.take_free(is_small).ok_or(ENOMEM);
+        };
         self.allocated.add(1usize, Relaxed);
+        on_allocation();
         Ok(mr)
     }
 
@@ -119,6 +130,11 @@ impl MrPool {
 }
 
 /// Whatever the device calls a failure, it is out of something that other requests will give back.
-fn allocate(pd: &Arc<ProtectionDomain>, pages: usize, place: usize) -> Result<KBox<Mr>> {
-    memalloc::without_fs(|| Mr::new(pd, pages, place)).map_err(|_| ENOMEM)
+fn allocate(
+    pd: &Arc<ProtectionDomain>,
+    pages: usize,
+    place: usize,
+    gfp: bindings::gfp_t,
+) -> Result<KBox<Mr>> {
+    memalloc::without_fs(|| Mr::new(pd, pages, place, gfp)).map_err(|_| ENOMEM)
 }

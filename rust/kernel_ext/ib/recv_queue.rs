@@ -44,11 +44,15 @@ impl RecvQueue {
         depth: usize,
         config: &QueueConfig,
     ) -> Result<Self> {
-        // INVARIANT: There are no buffers yet.
+        // One more for the buffer that is being read.
+        let mut spare = KVVec::with_capacity(depth + 1, GFP_KERNEL)?;
+        for _ in 0..config.receives {
+            spare.push(RecvBuffer::new(pd, config.recv_buffer_len)?, GFP_KERNEL)?;
+        }
+        // INVARIANT: The only buffers have just been made in `pd`.
         Ok(Self {
             posted: Ring::new(depth)?,
-            // One more for the buffer that is being read.
-            spare: KVVec::with_capacity(depth + 1, GFP_KERNEL)?,
+            spare,
             buffer_len: config.recv_buffer_len,
             works: KVVec::from_elem(RecvWork::unused(), config.receive_chain.max(1), GFP_KERNEL)?,
             has_failed: false,
@@ -93,7 +97,7 @@ impl RecvQueue {
         let mut link = &raw mut first;
         for RecvWork(work, data) in works.iter_mut().take(count.min(self.posted.room())) {
             // INVARIANT: A new buffer is made in `pd`.
-            let new = || RecvBuffer::new(&self.pd, self.buffer_len).ok();
+            let new = || RecvBuffer::try_new(&self.pd, self.buffer_len).ok();
             let buffer = self.spare.pop().or_else(new);
             let Some(Ok(buffer)) = buffer.map(|buffer| self.posted.push(buffer)) else {
                 break;
