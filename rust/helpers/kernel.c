@@ -136,12 +136,6 @@ void rust_ext_init_delayed_work(struct delayed_work *work, work_func_t func)
 	INIT_DELAYED_WORK(work, func);
 }
 
-struct workqueue_struct *rust_ext_alloc_reclaim_workqueue(const char *name)
-{
-	return alloc_workqueue("%s", WQ_UNBOUND | WQ_MEM_RECLAIM | WQ_SYSFS, 0,
-			       name);
-}
-
 bool rust_ext_delayed_work_pending(struct delayed_work *work)
 {
 	return delayed_work_pending(work);

@@ -59,7 +59,6 @@ impl ConnectRequest {
         Ok(route.connect(&ConnectConfig {
             send_depth: self.limits.send_depth(),
             recv_depth: self.limits.recv_depth(),
-            cq_workqueue: xprt.cq_workqueue(),
             retries,
             private_data: &private_data::encode(self.offered, remote_invalidation),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]

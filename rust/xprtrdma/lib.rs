@@ -62,7 +62,7 @@ mod samples {
 }
 
 use kernel::{new_mutex, prelude::*, sync::Arc};
-use kernel_ext::{ib::CqWorkqueue, proc_net, sunrpc, sysctl};
+use kernel_ext::{proc_net, sunrpc, sysctl};
 
 module! {
     type: XprtRdma,
@@ -123,12 +123,10 @@ impl kernel::Module for XprtRdma {
 
         let table = multipath::table::Table::new()?;
         let transports = Arc::pin_init(new_mutex!(roster::Roster::new()), GFP_KERNEL)?;
-        let cq_workqueue = CqWorkqueue::new(c"xprtrdma_rust")?;
         let shared = transport::Shared {
             debugfs: debugfs::Root::new(table.clone())?,
             table: table.clone(),
             transports: transports.clone(),
-            cq_workqueue: cq_workqueue.clone(),
         };
         let shared = Arc::new(shared, GFP_KERNEL)?;
         let status = status::Status {
@@ -136,10 +134,7 @@ impl kernel::Module for XprtRdma {
             transports,
         };
         let status = proc_net::Registration::new(Arc::new(status, GFP_KERNEL)?)?;
-        let configfs = configfs::register(path_check::PathChecker {
-            table,
-            cq_workqueue,
-        })?;
+        let configfs = configfs::register(path_check::PathChecker { table })?;
         let class = sunrpc::Registration::new(module, shared).inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(

@@ -22,14 +22,13 @@ use kernel_ext::{
         EADDRNOTAVAIL, ECONNREFUSED, ECONNRESET, EHOSTUNREACH, ENETDOWN, ENETUNREACH, ENOBUFS,
         EOPNOTSUPP,
     },
-    ib::{ConnectError, ConnectedId, CqWorkqueue, Poll, ResolvedId},
+    ib::{ConnectError, ConnectedId, Poll, ResolvedId},
     memalloc,
     net::Namespace,
 };
 
 pub(crate) struct PathChecker {
     pub(crate) table: Arc<Table>,
-    pub(crate) cq_workqueue: Arc<CqWorkqueue>,
 }
 
 /// The result of the write, as `Documentation/multipath.rst` lists them.
@@ -96,7 +95,7 @@ impl PathChecker {
         let retries = Entry::<Arc<Path>>::NONE.packet_retries();
         let request = |route: ResolvedId| {
             fit_to_device(route.device(), false, settings::slots())?;
-            Ok(TestLink::request(&self.cq_workqueue, route, retries)?)
+            Ok(TestLink::request(route, retries)?)
         };
         // Longer than the address may take, so that its failure is reported as such.
         let deadline = self.table.now() + PATIENCE + 1_000;

@@ -173,13 +173,7 @@ impl<'a> Run<'a> {
                 Stage::Attempt(place) => place,
                 _ => return Ok(None),
             };
-            let request = |route| {
-                Ok(TestLink::request(
-                    xprt.cq_workqueue(),
-                    route,
-                    self.packet_retries,
-                )?)
-            };
+            let request = |route| Ok(TestLink::request(route, self.packet_retries)?);
             match place.take().ok_or(EINVAL)?.poll(&member.path, request)? {
                 Poll::Pending(attempt) => **place = Some(attempt),
                 Poll::Done(link) => {

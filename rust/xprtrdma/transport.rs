@@ -25,7 +25,6 @@ use core::net::SocketAddr;
 use kernel::{page::PAGE_SIZE, prelude::*, seq_file::SeqFile, sync::Arc, time::Msecs};
 use kernel_ext::{
     compat::ENOTCONN,
-    ib::CqWorkqueue,
     memalloc,
     sunrpc::{
         self, CallbackReply, Class, FreeSlot, SendLocked, SendingRqst, Setup, SlotRequest, Slots,
@@ -42,7 +41,6 @@ pub(crate) struct Shared {
     pub(crate) debugfs: Pin<KBox<debugfs::Root>>,
     pub(crate) table: Arc<Table>,
     pub(crate) transports: Arc<Transports>,
-    pub(crate) cq_workqueue: Arc<CqWorkqueue>,
 }
 
 pub(crate) struct State {
@@ -88,13 +86,7 @@ impl sunrpc::Transport for RdmaTransport {
         server: SocketAddr,
         slots: &mut Slots,
     ) -> Result<Setup<Self>> {
-        let Shared {
-            table,
-            transports,
-            cq_workqueue,
-            ..
-        } = &**shared;
-        let data = RdmaTransport::new(id, server, slots, table, transports, cq_workqueue)?;
+        let data = RdmaTransport::new(id, server, slots, &shared.table, &shared.transports)?;
         Ok(Setup {
             state: State {
                 conn: None,

@@ -27,7 +27,7 @@ use kernel::{
     try_pin_init,
 };
 use kernel_ext::{
-    ib::{CqWorkqueue, Endpoint},
+    ib::Endpoint,
     sunrpc::{self, Slots, XprtHandle},
     worker::Worker,
 };
@@ -48,7 +48,6 @@ pub(crate) struct RdmaTransport {
     /// What the congestion window is set to. Only the reply handler and `close` change it.
     credits: Atomic<u32>,
     serves_callbacks: AtomicFlag,
-    cq_workqueue: Arc<CqWorkqueue>,
     transports: Arc<Transports>,
     stats: Stats,
     #[pin]
@@ -76,7 +75,6 @@ impl RdmaTransport {
         slots: &mut Slots,
         table: &Arc<Table>,
         transports: &Arc<Transports>,
-        cq_workqueue: &Arc<CqWorkqueue>,
     ) -> Result<Arc<Self>> {
         let (max_reqs, is_physical) = (settings::slots(), settings::choose_physical());
         let pools = SlotPools::new(slots, max_reqs)?;
@@ -86,7 +84,6 @@ impl RdmaTransport {
             is_physical,
             credits: Atomic::new(Credits::ONE.get()),
             serves_callbacks: AtomicFlag::new(false),
-            cq_workqueue: cq_workqueue.clone(),
             transports: transports.clone(),
             stats: Stats::default(),
             sampler <- Sampler::new(),
@@ -106,10 +103,6 @@ impl RdmaTransport {
 
     pub(crate) fn is_physical(&self) -> bool {
         self.is_physical
-    }
-
-    pub(crate) fn cq_workqueue(&self) -> &Arc<CqWorkqueue> {
-        &self.cq_workqueue
     }
 
     pub(crate) fn transports(&self) -> &Arc<Transports> {

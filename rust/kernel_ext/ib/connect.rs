@@ -4,7 +4,7 @@
 
 use super::{
     cm::{CmEventHandler, CmId, ConnectError, PrivateData, Stage},
-    cq_workqueue::{CompletionQueue, CqWorkqueue},
+    cq::CompletionQueue,
     pd::{Device, ProtectionDomain},
 };
 use crate::{
@@ -68,8 +68,6 @@ pub struct ConnectConfig<'a> {
     pub send_depth: u32,
     /// Work requests in the Receive Queue, not counting its drain.
     pub recv_depth: u32,
-    /// What handles the completions.
-    pub cq_workqueue: &'a Arc<CqWorkqueue>,
     /// How often the device resends an unacknowledged packet, up to 7.
     pub retries: u8,
     /// Data for the peer's connection manager.
@@ -227,9 +225,8 @@ impl ConnectedId {
         let receives = config.recv_depth.checked_add(1).ok_or(EINVAL)?;
         let entries = c_int::try_from(sends.checked_add(receives).ok_or(EINVAL)?)?;
 
-        let workqueue = config.cq_workqueue;
         // SAFETY: Here and in a `ConnectedId`, it is dropped after the queue pair and before `pd`.
-        let completions = unsafe { CompletionQueue::new(pd.device(), entries, workqueue) }?;
+        let completions = unsafe { CompletionQueue::new(pd.device(), entries) }?;
         let cq = completions.as_raw();
 
         // SAFETY: The attributes are integers and optional pointers, for which zero is valid.

@@ -21,7 +21,7 @@ mod cm;
 mod completion;
 mod connect;
 mod counts;
-mod cq_workqueue;
+mod cq;
 mod dma;
 mod mr;
 mod mr_pool;
@@ -38,7 +38,6 @@ pub use connect::{
     ConnectConfig, ConnectedId, ConnectingId, Poll, ResolvedId, ResolvingId, RouteConfig,
 };
 pub use counts::{counts, ResourceCounts};
-pub use cq_workqueue::CqWorkqueue;
 pub use dma::RecvBuffer;
 pub use mr::RemoteSegment;
 pub use mr_pool::MrConfig;

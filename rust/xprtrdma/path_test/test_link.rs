@@ -27,8 +27,8 @@ use kernel::{
 use kernel_ext::{
     ib::{
         self, CmEventHandler, CompletionContext, ConnectConfig, ConnectError, ConnectedId,
-        ConnectingId, CqWorkqueue, Endpoint, Failure, Invalidation, MrConfig, QueueConfig,
-        QueuePair, RecvBuffer, ResolvedId,
+        ConnectingId, Endpoint, Failure, Invalidation, MrConfig, QueueConfig, QueuePair,
+        RecvBuffer, ResolvedId,
     },
     random,
 };
@@ -111,15 +111,10 @@ impl Reply {
 }
 
 impl TestLink {
-    pub(crate) fn request(
-        cq_workqueue: &Arc<CqWorkqueue>,
-        route: ResolvedId,
-        retries: u8,
-    ) -> Result<ConnectingId, ConnectError> {
+    pub(crate) fn request(route: ResolvedId, retries: u8) -> Result<ConnectingId, ConnectError> {
         route.connect(&ConnectConfig {
             send_depth: 1,
             recv_depth: 1,
-            cq_workqueue,
             retries,
             private_data: &private_data::encode(THRESHOLDS, false),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]

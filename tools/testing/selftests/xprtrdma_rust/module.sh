@@ -102,7 +102,7 @@ other_open_files() {
 	defer restore
 	open_all /proc/sys/sunrpc/rdma_* "/sys/module/$OUR_MODULE"/{.,refcnt,parameters/*}
 	if is_rust; then
-		open_all "$DEBUGFS" /proc/net/xprtrdma_rust /sys/bus/workqueue/devices/xprtrdma_rust/max_active
+		open_all "$DEBUGFS" /proc/net/xprtrdma_rust
 		mkdir "$CONFIGFS/open"
 		open_all "$CONFIGFS"{,/open,/open/*}
 		rmdir "$CONFIGFS/open"
