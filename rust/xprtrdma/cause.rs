@@ -105,7 +105,7 @@ impl Cause {
     pub(crate) fn end(self) -> End<Self> {
         match self {
             Self::Requested => End::Requested,
-            Self::Moved | Self::Repeat => End::Drained,
+            Self::Moved | Self::Repeat | Self::LosesCalls => End::Drained,
             Self::TimedOut | Self::Retransmission => End::TimedOut,
             Self::Lost(CmEvent::DeviceRemoved) => End::PathFailed(self),
             Self::Lost(CmEvent::Disconnected) => End::Broken,

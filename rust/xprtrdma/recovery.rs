@@ -97,10 +97,7 @@ impl Guarded {
     fn in_flight(&self, xprt: &Xprt<impl Supervised>, now: Millis) -> InFlight {
         let slots = self.slots.iter().enumerate();
         let slots = slots.filter(|(index, slot)| slot.is_admitted && xprt.is_in_flight(*index));
-        slots.fold(InFlight::default(), |calls, (_, slot)| InFlight {
-            all: calls.all + 1,
-            dropped: calls.dropped + u32::from(slot.call.may_be_dropped(now)),
-        })
+        InFlight::count(slots.map(|(_, slot)| &slot.call), now)
     }
 
     /// Looks for a better path at once.
@@ -118,6 +115,7 @@ impl Guarded {
         let cause = match self.machine.drained(self.in_flight(xprt, now)) {
             Some(Drain::Move) => Cause::Moved,
             Some(Drain::Repeat) => Cause::Repeat,
+            Some(Drain::Abandon) => Cause::LosesCalls,
             None => return,
         };
         xprt.disconnect(cause);

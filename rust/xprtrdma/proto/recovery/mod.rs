@@ -149,7 +149,7 @@ struct Connection<P> {
     /// Whether calls may later be sent again over another path.
     has_alternates: bool,
     /// The calls sent that filled a packet.
-    full_calls: u32,
+    full_calls: u64,
     watch: WatchdogState,
 }
 

@@ -8,6 +8,8 @@ use core::net::IpAddr;
 
 /// The time from one test of a path that cannot be used to the next.
 pub(super) const TEST_PAUSE: Millis = 2_000;
+/// The same for one that was suspected in vain. Its server is slow, and has enough to do.
+const SUSPICION_PAUSE: Millis = 5_000;
 /// The same for a path that leads to another server.
 const OTHER_SERVER_PAUSE: Millis = 30_000;
 
@@ -60,6 +62,15 @@ pub(crate) enum Condition<C> {
     Down(Fault<C>),
 }
 
+/// Why a path that is up is to be tested with packets of full size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Suspicion {
+    /// Such calls are getting no replies.
+    Stalled,
+    /// One test has failed too, but the server may just have closed its connection.
+    FailedTest,
+}
+
 /// Whether a path leads to the mounted server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Identity {
@@ -99,6 +110,7 @@ impl<C> Verdict<C> {
 #[derive(Debug)]
 pub(crate) struct PathState<C> {
     condition: Condition<C>,
+    suspicion: Option<Suspicion>,
     /// When the path last came up.
     up_since: Millis,
     /// When it last brought a connection or a reply.
@@ -120,6 +132,7 @@ impl<C: Copy> PathState<C> {
     pub(crate) const fn new() -> Self {
         Self {
             condition: Condition::Untested,
+            suspicion: None,
             up_since: 0,
             heard: 0,
             found_dead: None,
@@ -182,6 +195,29 @@ impl<C: Copy> PathState<C> {
 
     pub(super) fn loses_calls(&self) -> bool {
         matches!(self.condition, Condition::Down(Fault::LosesCalls))
+    }
+
+    pub(super) fn is_suspected(&self) -> bool {
+        self.suspicion.is_some()
+    }
+
+    pub(super) fn suspect(&mut self) {
+        if self.is_up() {
+            self.suspicion.get_or_insert(Suspicion::Stalled);
+        }
+    }
+
+    /// A test has sent a packet of full size, or tried to. Returns whether it must be repeated
+    /// before it counts.
+    pub(super) fn review_suspicion(&mut self, was_lost: bool, now: Millis) -> bool {
+        match self.suspicion.take() {
+            Some(Suspicion::Stalled) if was_lost => {
+                (self.suspicion, self.next_test) = (Some(Suspicion::FailedTest), now);
+            }
+            Some(_) => self.next_test = now + SUSPICION_PAUSE,
+            None => {}
+        }
+        self.is_suspected()
     }
 
     /// Whether some mount has found that the path leads to another server.
@@ -256,7 +292,7 @@ impl<C: Copy> PathState<C> {
             self.hold_down = doubled.clamp(TEST_PAUSE, longest);
             self.next_test = now + self.hold_down;
         }
-        self.condition = Condition::Down(fault);
+        (self.condition, self.suspicion) = (Condition::Down(fault), None);
         self.forget_verdicts();
     }
 

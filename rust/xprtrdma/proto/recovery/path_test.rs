@@ -102,7 +102,10 @@ impl<P: Path> Recovery<P> {
             };
             path.with(|state| match grade {
                 _ if state.is_drained() && !is_wanted => false,
-                Grade::Good => is_idle(state) && now >= state.next_test,
+                Grade::Good => {
+                    let is_suspected = is_current(path) && state.is_suspected();
+                    (is_idle(state) || is_suspected) && now >= state.next_test
+                }
                 Grade::Unknown if is_current(path) && view.service.is_none() => false,
                 // Held calls cannot wait for the end of a hold-down.
                 Grade::Unknown | Grade::Poor | Grade::LosesCalls if is_wanted => {
@@ -142,7 +145,7 @@ impl<P: Path> Recovery<P> {
         let is_reference = |path: &P| reference.is_some_and(|reference| reference.is(path));
         let wanted = self.wanted(now);
 
-        let (mut count, mut all_down) = (0, true);
+        let (mut count, mut needs_no_witness) = (0, true);
         let (mut has_reference, mut has_current) = (false, false);
         for path in self.due(&view, entry.probe, now) {
             let is_wanted = wanted.is_some_and(|wanted| wanted.shares_source(path));
@@ -150,16 +153,16 @@ impl<P: Path> Recovery<P> {
                 continue;
             }
             let role = Role {
-                transfer: !at_gate && path.with(|state| !state.is_up()),
+                transfer: !at_gate && path.with(|state| !state.is_up() || state.is_suspected()),
                 echo: !at_gate && path.with(|state| state.loses_calls()),
                 identify: !matches!(view.identity(path), Identity::Same | Identity::Assumed),
                 is_reference: is_reference(path),
                 on_demand: false,
             };
             // Other transports leave it alone meanwhile, and those that were passed over go next.
-            all_down &= path.with(|state| {
+            needs_no_witness &= path.with(|state| {
                 (state.last_test, state.next_test) = (now, now + patience + 2 * TEST_PAUSE);
-                state.is_down() && !is_wanted
+                (state.is_down() || state.is_suspected()) && !is_wanted
             });
             has_reference |= role.is_reference;
             has_current |= current.is_some_and(|current| current.is(path));
@@ -173,7 +176,7 @@ impl<P: Path> Recovery<P> {
         if let Some(path) = reference.filter(|_| !has_reference) {
             let role = Role {
                 is_reference: true,
-                on_demand: all_down,
+                on_demand: needs_no_witness,
                 ..Role::default()
             };
             add(path, role);
@@ -187,7 +190,7 @@ impl<P: Path> Recovery<P> {
         };
         let is_probing = entry.probe.is_some() && !at_gate;
         let spare = || view.listed.iter().filter(|_| is_probing).find(is_spare);
-        if let Some(path) = witness.or_else(spare).filter(|_| !all_down) {
+        if let Some(path) = witness.or_else(spare).filter(|_| !needs_no_witness) {
             add(path, Role::default());
         }
         Some(Test {
@@ -212,6 +215,13 @@ impl<P: Path> Recovery<P> {
     ) {
         let (service, started) = (self.service(), test.started);
         path.with(|state| {
+            if state.last_test == started && state.next_test > started + test.patience {
+                state.next_test = state.next_test.min(now + TEST_PAUSE);
+            }
+            let was_lost = matches!(outcome, Outcome::LosesLargePackets);
+            if role.transfer && state.review_suspicion(was_lost, now) {
+                return;
+            }
             let had_refused = state.verdict(service).refusal.is_some();
             match outcome {
                 Outcome::Passed(_) => {
@@ -243,9 +253,6 @@ impl<P: Path> Recovery<P> {
             };
             if is_dead && any_connected {
                 state.found_dead = Some(started);
-            }
-            if state.last_test == started && state.next_test > started + test.patience {
-                state.next_test = state.next_test.min(now + TEST_PAUSE);
             }
         });
 

@@ -97,8 +97,13 @@ impl CallRecord {
         }
     }
 
+    #[inline]
+    pub(super) fn fills_packet(&self) -> bool {
+        self.kind.len >= FULL_PACKET
+    }
+
     /// Whether the server may have dropped the call, because it was still running the first copy.
-    pub(crate) fn may_be_dropped(&self, now: Millis) -> bool {
+    pub(super) fn may_be_dropped(&self, now: Millis) -> bool {
         matches!(self.repeat, Repeat::Until(end) if now < end)
     }
 }
@@ -124,7 +129,7 @@ impl Lost {
         self.changes_state |= call.kind.changes_state;
         self.large_calls |= call.kind.len > SMALL_PACKET;
         self.large_replies |= call.kind.reply_len > SMALL_PACKET;
-        self.full_calls += u32::from(call.kind.len >= FULL_PACKET);
+        self.full_calls += u32::from(call.fills_packet());
     }
 
     pub(super) fn has_large_call(&self) -> bool {
@@ -132,8 +137,8 @@ impl Lost {
     }
 
     /// Whether something large was lost in a direction in which no full packet got through.
-    pub(super) fn lacks_proof(&self, full_calls_sent: u32, had_full_reply: bool) -> bool {
-        (self.large_calls && full_calls_sent <= self.full_calls)
+    pub(super) fn lacks_proof(&self, full_calls_sent: u64, had_full_reply: bool) -> bool {
+        (self.large_calls && full_calls_sent <= self.full_calls.into())
             || (self.large_replies && !had_full_reply)
     }
 }
@@ -304,8 +309,7 @@ impl<P: Path> Recovery<P> {
         if call.origin.is_none() {
             call.in_chunk = call.kind.changes_state && connection.has_alternates;
         }
-        let is_full = call.kind.len >= FULL_PACKET;
-        connection.full_calls = connection.full_calls.saturating_add(is_full.into());
+        connection.full_calls += u64::from(call.fills_packet());
     }
 
     #[inline]

@@ -4,7 +4,8 @@
 
 use super::{
     path::{Identity, Path},
-    resend, Entry, Gate, Millis, Recovery,
+    resend::{self, CallRecord},
+    Entry, Gate, Millis, Recovery,
 };
 
 pub(crate) const PERIOD: Millis = 1_000;
@@ -12,13 +13,29 @@ pub(crate) const PERIOD: Millis = 1_000;
 const DRAIN_RETRY: u32 = 10;
 /// Seconds after which resent calls are repeated, if none of them has been answered.
 const REPEAT_AFTER: u32 = 8;
+/// Seconds after which a path is suspected, if none of the calls that fill a packet has ended.
+const SUSPECT_AFTER: u32 = 2;
+/// Seconds after which it is suspected again, if that goes on.
+const SUSPECT_PERIOD: u32 = 30;
 
 /// The calls that have been sent on the connection, and are not complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct InFlight {
     pub(crate) all: u32,
-    /// Those for which [`resend::CallRecord::may_be_dropped`] holds.
-    pub(crate) dropped: u32,
+    /// Those for which [`CallRecord::may_be_dropped`] holds.
+    dropped: u32,
+    /// Those that fill a packet.
+    full: u32,
+}
+
+impl InFlight {
+    pub(crate) fn count<'a>(calls: impl Iterator<Item = &'a CallRecord>, now: Millis) -> Self {
+        calls.fold(Self::default(), |sum, call| Self {
+            all: sum.all + 1,
+            dropped: sum.dropped + u32::from(call.may_be_dropped(now)),
+            full: sum.full + u32::from(call.fills_packet()),
+        })
+    }
 }
 
 /// Holding back new calls, in order to close the connection when it has none in flight. Unlike a
@@ -30,6 +47,9 @@ pub(crate) enum Drain {
     /// To repeat the calls that the server may have dropped, which are not waited for. A call is
     /// never sent twice on one connection.
     Repeat,
+    /// To leave a path that loses large packets. No call is waited for, as any may be behind a lost
+    /// one, so all are sent again.
+    Abandon,
 }
 
 impl Drain {
@@ -37,6 +57,7 @@ impl Drain {
         match self {
             Self::Move => calls.all,
             Self::Repeat => calls.all.saturating_sub(calls.dropped),
+            Self::Abandon => 0,
         }
     }
 }
@@ -57,6 +78,9 @@ pub(super) struct WatchdogState {
     drain_barred_for: u32,
     dropped: u32,
     dropped_for: u32,
+    /// How many calls that fill a packet had ended at the last tick, if others were in flight.
+    full_ended: Option<u64>,
+    stalled_for: u32,
 }
 
 impl<P: Path> Recovery<P> {
@@ -96,6 +120,15 @@ impl<P: Path> Recovery<P> {
 
         let before = core::mem::replace(&mut watch.dropped, calls.dropped);
         watch.dropped_for = count(watch.dropped_for, before != 0 && before == calls.dropped);
+        // The server's device may never give up reading such a call: rxe does not while it sends
+        // replies to others. Only a test can tell that from a slow server.
+        let sent = connection.full_calls;
+        let ended = (calls.full != 0).then(|| sent.wrapping_sub(calls.full.into()));
+        let before = core::mem::replace(&mut watch.full_ended, ended);
+        watch.stalled_for = count(watch.stalled_for, before.is_some() && before == ended);
+        if entry.paths.len() > 1 && watch.stalled_for % SUSPECT_PERIOD == SUSPECT_AFTER {
+            connection.path.with(|state| state.suspect());
+        }
         // One slow call must not hold up all others.
         watch.drain_barred_for = match connection.drain {
             Some(drain) if !heard && drain.awaited(calls) != 0 => DRAIN_RETRY,
@@ -142,7 +175,11 @@ impl<P: Path> Recovery<P> {
         };
         let is_misplaced = is_barred || !is_assigned || entry.tos != established.tos;
         let must_repeat = calls.dropped != 0 && watch.dropped_for >= REPEAT_AFTER;
+        let must_abandon = !is_assigned
+            && watch.stalled_for >= SUSPECT_AFTER
+            && path.with(|state| state.loses_calls());
         let wanted = [
+            must_abandon.then_some(Drain::Abandon),
             must_repeat.then_some(Drain::Repeat),
             is_misplaced.then_some(Drain::Move),
         ];

@@ -49,6 +49,25 @@ small_mtu() {
 	nfs_unmount reconnected
 }
 
+# The replies to the small calls keep the server's rxe from giving up on the WRITE's Read chunk.
+large_call_among_small_ones() {
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount 4.2
+	await_connections 1 "$PATH1"
+	head -c 64k /dev/urandom >"$SCRATCH/large"
+	clear_log
+
+	defer on_server "tc qdisc del dev eth0 ingress"
+	on_server "tc qdisc add dev eth0 ingress &&
+		tc filter add dev eth0 ingress protocol ip u32 match u16 0x1000 0x1000 at 2 action drop"
+	dd if="$SCRATCH/large" of="$DIR/large" bs=64k oflag=direct status=none &
+	wait_until 15 "the path to be left" with_call connections_are 1 "path: $PATH2"
+	wait $!
+	expect_logged "path $PATH1: down: $LOSES" -eq 1
+	expect "the file's checksum" "$(on_server "cksum <$REMOTE/large")" = "$(cksum <"$SCRATCH/large")"
+	nfs_unmount reconnected
+}
+
 small_mtu_without_entry() {
 	need_rust "log of lost calls"
 	allow_large_loss
@@ -148,6 +167,7 @@ wrong_server_with_same_root() {
 }
 
 add_case "a path that loses large packets is left, and returns when it carries them" small_mtu
+add_case "so is one that loses a WRITE while small calls go on" large_call_among_small_ones
 add_case "without an entry, the log names the MTU" small_mtu_without_entry
 add_case "15 dead paths come before the live one" dead_paths
 add_case "another mount has the wrong port" wrong_port

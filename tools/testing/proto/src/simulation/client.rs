@@ -117,6 +117,8 @@ pub struct Client {
     phase: Phase,
     testing: Option<Testing>,
     pub connects: u32,
+    /// The tests whose packet of full size was lost.
+    pub failed_transfers: u32,
     /// The longest that a call has taken.
     pub longest_call: Millis,
 }
@@ -166,6 +168,7 @@ impl Client {
             phase: Phase::Closed(0),
             testing: None,
             connects: 0,
+            failed_transfers: 0,
             longest_call: 0,
         }
     }
@@ -201,10 +204,7 @@ impl Client {
             .workers
             .iter()
             .filter(|w| matches!(w.task, Task::Sent(_)));
-        InFlight {
-            all: sent.clone().count() as u32,
-            dropped: sent.filter(|w| w.record.may_be_dropped(now)).count() as u32,
-        }
+        InFlight::count(sent.map(|w| &w.record), now)
     }
 
     pub fn step(&mut self, network: &mut Network, now: Millis) {
@@ -479,6 +479,7 @@ impl Client {
                 },
                 _ => Outcome::Silent,
             };
+            self.failed_transfers += u32::from(outcome == Outcome::LosesLargePackets);
             (self.recovery).tested(&testing.test, (path, *role), outcome, any_connected, now);
         }
         self.recovery.test_ended(&testing.test);

@@ -273,6 +273,51 @@ fn a_path_that_loses_large_packets_is_left_until_it_carries_them() {
 }
 
 #[test]
+fn a_path_that_loses_large_calls_is_left_though_the_server_never_gives_up() {
+    with_seeds(40, |seed| {
+        let mut world = World::new(seed, two_links());
+        let timeo = world.pick(&[5_000, 60_000]);
+        world.network.server_slowness = 1_000;
+        world.mount(2, Resend::Any, |client| {
+            client.timeo = timeo;
+            client.add_worker(LARGE_WRITE);
+        });
+        world.warm_up();
+
+        world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
+        assert!(world
+            .run_until(15_000, |w| w.transports_on(1) == 2)
+            .is_some());
+        assert_eq!(world.condition(0), Condition::Down(Fault::LosesCalls));
+        assert!(world.complete_calls(15_000).is_some());
+    });
+}
+
+#[test]
+fn one_failed_test_ends_no_connection_to_a_slow_server() {
+    with_seeds(20, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.warm_up();
+        let connects = |w: &World| w.clients.iter().map(|c| c.connects).sum::<u32>();
+        let (connected, tested) = (connects(&world), world.network.connections.len());
+
+        world.servers[0].state = State::Frozen;
+        world.run(1_000);
+        world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
+        let has_failed = |w: &World| w.clients.iter().any(|c| c.failed_transfers != 0);
+        assert!(world.run_until(5_000, has_failed).is_some());
+        world.network.routes[0].flows[CLIENT] = Flow::Pass;
+
+        let is_condemned = |w: &World| w.condition(0) != Condition::Up;
+        assert_eq!(world.run_until(45_000, is_condemned), None);
+        assert_eq!(connects(&world), connected);
+        // Each path is tested at once and after 30 s, and the first once more.
+        assert_eq!(world.network.connections.len() - tested, 5);
+    });
+}
+
+#[test]
 fn a_slow_server_condemns_no_path() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
