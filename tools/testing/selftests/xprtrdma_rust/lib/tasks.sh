@@ -4,9 +4,9 @@
 # SUNRPC's tasks.
 
 # Prints a line for each that has a slot: its number, flags, status, client, XID, time-out, procedure
-# and queue.
+# and queue. The line that tasks_stop() adds to each page can be cut short, and then ends in a NUL.
 list_tasks() {
-	grep -hs ' q:' /sys/kernel/debug/sunrpc/rpc_clnt/*/tasks /dev/null || true
+	cat /sys/kernel/debug/sunrpc/rpc_clnt/*/tasks 2>/dev/null | tr '\0' '\n' | grep ' q:' || true
 }
 
 # Sets the keys of TASKS to "CLIENT NUMBER XID" of each task, and its values to the task's line.
