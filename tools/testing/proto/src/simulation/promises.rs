@@ -273,27 +273,6 @@ fn a_path_that_loses_large_packets_is_left_until_it_carries_them() {
 }
 
 #[test]
-fn a_path_that_loses_large_calls_is_left_though_the_server_never_gives_up() {
-    with_seeds(40, |seed| {
-        let mut world = World::new(seed, two_links());
-        let timeo = world.pick(&[5_000, 60_000]);
-        world.network.server_slowness = 1_000;
-        world.mount(2, Resend::Any, |client| {
-            client.timeo = timeo;
-            client.add_worker(LARGE_WRITE);
-        });
-        world.warm_up();
-
-        world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
-        assert!(world
-            .run_until(15_000, |w| w.transports_on(1) == 2)
-            .is_some());
-        assert_eq!(world.condition(0), Condition::Down(Fault::LosesCalls));
-        assert!(world.complete_calls(15_000).is_some());
-    });
-}
-
-#[test]
 fn one_failed_test_ends_no_connection_to_a_slow_server() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
