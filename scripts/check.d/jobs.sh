@@ -3,7 +3,8 @@
 #
 # Runs host checks and boots side by side, and shows their output one after another.
 
-# By job: its process, its name, and the function that counts its results.
+# By job: its process, its name, and the function that counts its results. A job may end long before
+# its turn to be shown, and by then its process ID may be another's. So it leaves its status in a file.
 JOBS=() JOB_NAMES=() JOB_COUNTERS=()
 
 prepare_jobs() {
@@ -48,11 +49,19 @@ with_two_debug_cpus() {
 	await_debug_kernel && { flock 8 && in_turn "$@" 8>&-; } 8>"$WORK/two-debug-cpus"
 }
 
+# run_job COMMAND...
+run_job() {
+	# For a command that exits, or is killed.
+	JOB_STATUS=1
+	trap 'echo "$JOB_STATUS" >"$WORK/$JOB.status"' EXIT
+	"$@" && JOB_STATUS=0 || JOB_STATUS=$?
+}
+
 # start_job NAME COUNTER COMMAND...: COUNTER will get the job's number, its log and its status.
 start_job() {
 	local JOB=${#JOBS[@]}
 	: >"$WORK/$JOB.log"
-	"${@:3}" </dev/null &>>"$WORK/$JOB.log" &
+	run_job "${@:3}" </dev/null &>>"$WORK/$JOB.log" &
 	JOBS+=($!) JOB_NAMES+=("$1") JOB_COUNTERS+=("$2")
 	# So that the jobs queue for a CPU in this order.
 	sleep 0.1
@@ -62,9 +71,12 @@ finish_jobs() {
 	local job status
 	for ((job = 0; job < ${#JOBS[@]}; job++)); do
 		echo "# ${JOB_NAMES[job]}"
-		tail -n +1 -s 0.2 -f --pid="${JOBS[job]}" "$WORK/$job.log"
-		status=0
-		wait "${JOBS[job]}" || status=$?
+		if [[ -s $WORK/$job.status ]]; then
+			cat "$WORK/$job.log"
+		else
+			tail -n +1 -s 0.2 -f --pid="${JOBS[job]}" "$WORK/$job.log"
+		fi
+		read -r status <"$WORK/$job.status" || status=1
 		"${JOB_COUNTERS[job]}" "$job" "$WORK/$job.log" "$status"
 		[[ ! -e $WORK/$job.seconds ]] || record_time job "$(<"$WORK/$job.seconds")" "${JOB_NAMES[job]}"
 	done
