@@ -9,7 +9,7 @@ pub(crate) const SIGNAL_DIVISOR: u32 = 8;
 pub(crate) const BACKCHANNEL_CREDITS: u32 = 16;
 
 /// The most Receives that are posted beyond the need.
-pub(crate) const MAX_RECEIVE_BATCH: u32 = 32;
+pub(crate) const MAX_RECEIVE_BATCH: u32 = 16;
 
 /// Work requests of a call with one chunk in one MR: registration, Send, invalidation.
 const USUAL_WORK_PER_CALL: u32 = 3;

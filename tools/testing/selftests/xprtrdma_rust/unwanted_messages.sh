@@ -10,7 +10,7 @@ source "$LIB/scripted.sh"
 source "$LIB/xprts.sh"
 
 # The most Receives that the client posts beyond the grant.
-SPARE_RECEIVES=32
+SPARE_RECEIVES=16
 
 # The client forbids the server to wait for a Receive. So each burst is within the grant, and the
 # connection would break if the one before it had used any up.
