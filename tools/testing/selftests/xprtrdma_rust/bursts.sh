@@ -5,6 +5,8 @@
 # labs: waits
 # more labs: debug
 source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/outages.sh"
 
 # Seven for the largest call, and the one that the last GETATTRs have used.
 KEPT_MRS=8
@@ -17,8 +19,8 @@ getattrs() {
 	done
 }
 
-# Each GETATTR enlarges the buffers that it gets, unless an earlier one has. Each READ takes an MR.
-burst() {
+# Each GETATTR enlarges the buffers that it gets, unless an earlier one has.
+burst_of_getattrs() {
 	local jobs=()
 	get_counter regrown
 	local before=$REPLY
@@ -27,27 +29,44 @@ burst() {
 		getattrs 8 &
 		jobs+=($!)
 	done
-	run_fio --name=burst --filename=file --ioengine=libaio --direct=1 --rw=read --bs=8k --size=256k \
-		--iodepth=32 --iodepth_batch_submit=32
 	wait "${jobs[@]}"
 	stop_delay
 	expect_counter regrown -ge $((before + 4 * 7000))
+}
+
+# has_mrs OPERATOR COUNT
+has_mrs() {
+	get_transport mrs
+	test "$REPLY" "$@"
+}
+
+# Each WRITE takes an MR. None is answered until all are sent, however slowly that goes.
+burst_of_writes() {
+	local job
+	freeze_export
+	run_fio --name=burst --filename=file --allow_file_create=0 --ioengine=libaio --direct=1 --rw=write \
+		--bs=8k --size=256k --iodepth=32 --iodepth_batch_submit=32 &
+	job=$!
+	wait_until 60 "an MR for each WRITE" has_mrs -ge 32
+	thaw_export
+	wait "$job"
 	expect_transport mrs -ge 32
 }
 
-has_few_mrs() {
-	get_transport mrs
-	((REPLY <= KEPT_MRS))
+burst() {
+	burst_of_getattrs
+	burst_of_writes
 }
 
 given_back() {
 	need_rust "pools that shrink"
+	use_freezable_export
 	nfs_mount 4.0 rdma,actimeo=0
 	server_file file 256k >/dev/null
 	burst
 	# An MR stays until its last Send is retired. These retire the burst's.
 	getattrs 16
-	wait_until 60 "the MRs to be given back" has_few_mrs
+	wait_until 60 "the MRs to be given back" has_mrs -le "$KEPT_MRS"
 	expect_transport mrs -eq "$(rdma resource show mr | wc -l)"
 	expect_transport mrs_free -eq "$(transport mrs)"
 	burst
