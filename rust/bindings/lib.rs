@@ -20,7 +20,7 @@
     unsafe_op_in_unsafe_fn
 )]
 
-// The `kernel` crate's static branches work only on its own definition.
+// The `kernel` crate has bindings for it and for all that it refers to.
 pub use kernel::bindings::tracepoint;
 
 include!(env!("EXT_BINDINGS"));

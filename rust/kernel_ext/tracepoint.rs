@@ -2,6 +2,7 @@
 
 //! Trace events that a module defines itself, which [`kernel::tracepoint`] cannot reach.
 
+use crate::bindings;
 use kernel::prelude::*;
 
 mod sealed {
@@ -44,6 +45,27 @@ impl Argument for &CStr {
     }
 }
 
+/// Returns whether anything is attached to `tracepoint`, as `static_key_enabled()` does.
+///
+/// `static_branch_unlikely!` would need a generated file that distributions' headers lack.
+///
+/// # Safety
+///
+/// `tracepoint` must point to a tracepoint that C has defined.
+#[inline(always)]
+pub unsafe fn is_enabled(tracepoint: *const bindings::tracepoint) -> bool {
+    // SAFETY: By the contract, the fields are in bounds.
+    let enabled = unsafe { &raw const (*tracepoint).key.key.enabled.counter };
+    // SAFETY: C accesses the counter only atomically, and this is the `READ_ONCE()` of
+    // `atomic_read()`. `Atomic::load` would be a call into C.
+    unsafe { enabled.read_volatile() != 0 }
+}
+
+/// Moves the branch that calls it out of the usual path.
+#[cold]
+#[inline(always)]
+pub fn cold_path() {}
+
 /// Declares a safe function for each trace event: `fn name = c_name(arguments);`.
 #[macro_export]
 macro_rules! declare_events {
@@ -52,15 +74,10 @@ macro_rules! declare_events {
         $vis fn $name($($arg: $type),*) {
             #[cfg(CONFIG_TRACEPOINTS)]
             ::kernel::macros::paste! {
-                // SAFETY: It is always safe to query a tracepoint's static key.
-                let enabled = unsafe {
-                    ::kernel::jump_label::static_branch_unlikely!(
-                        $crate::bindings::[< __tracepoint_ $event >],
-                        $crate::bindings::tracepoint,
-                        key
-                    )
-                };
-                if enabled {
+                let tracepoint = &raw const $crate::bindings::[< __tracepoint_ $event >];
+                // SAFETY: `DEFINE_TRACE()` has defined it.
+                if unsafe { $crate::tracepoint::is_enabled(tracepoint) } {
+                    $crate::tracepoint::cold_path();
                     $(let $arg = $crate::tracepoint::Argument::raw($arg);)*
                     // SAFETY: The events take integers, and strings that they copy at once.
                     unsafe { $crate::bindings::[< rust_do_trace_ $event >]($($arg),*) };
