@@ -24,9 +24,9 @@ old_version() {
 		w $CONFIGFS/filer/paths - - - - $PATH1\\n$PATH2
 	END
 	cksum "${STORED[@]}" >/root/stored
-	# Or the installer would pass on the settings of the C module, which is older than these files.
-	unload
 	says "building for kernel" apt-get install --yes --no-install-recommends /root/0.1/*.deb
+	# The installer has passed on the settings of the C module, which is older than these files.
+	unload
 	modprobe rpcrdma
 	systemd-tmpfiles --create "${STORED[2]}"
 	expect_settings
