@@ -61,6 +61,8 @@ burst() {
 given_back() {
 	need_rust "pools that shrink"
 	use_freezable_export
+	# NFS 4.0 has no call to end a lease, and nfsd holds on to the export until it does end.
+	defer on_server "echo expire | tee /proc/fs/nfsd/clients/*/ctl >/dev/null"
 	nfs_mount 4.0 rdma,actimeo=0
 	server_file file 256k >/dev/null
 	burst
