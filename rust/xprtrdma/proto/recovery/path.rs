@@ -71,6 +71,16 @@ enum Suspicion {
     FailedTest,
 }
 
+/// What has become of a test's packet of full size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Transfer {
+    Lost,
+    /// The test could not connect, for a reason that may soon pass.
+    Postponed,
+    /// It has arrived, or the test's outcome says all there is to know.
+    Settled,
+}
+
 /// Whether a path leads to the mounted server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Identity {
@@ -111,6 +121,9 @@ impl<C> Verdict<C> {
 pub(crate) struct PathState<C> {
     condition: Condition<C>,
     suspicion: Option<Suspicion>,
+    /// Whether a test of this suspicion has been postponed. That happens only once, to spare a
+    /// server that keeps turning connections away.
+    was_postponed: bool,
     /// When the path last came up.
     up_since: Millis,
     /// When it last brought a connection or a reply.
@@ -133,6 +146,7 @@ impl<C: Copy> PathState<C> {
         Self {
             condition: Condition::Untested,
             suspicion: None,
+            was_postponed: false,
             up_since: 0,
             heard: 0,
             found_dead: None,
@@ -202,17 +216,21 @@ impl<C: Copy> PathState<C> {
     }
 
     pub(super) fn suspect(&mut self) {
-        if self.is_up() {
-            self.suspicion.get_or_insert(Suspicion::Stalled);
+        if self.is_up() && !self.is_suspected() {
+            (self.suspicion, self.was_postponed) = (Some(Suspicion::Stalled), false);
         }
     }
 
     /// A test has sent a packet of full size, or tried to. Returns whether it must be repeated
     /// before it counts.
-    pub(super) fn review_suspicion(&mut self, was_lost: bool, now: Millis) -> bool {
+    pub(super) fn review_suspicion(&mut self, transfer: Transfer, now: Millis) -> bool {
         match self.suspicion.take() {
-            Some(Suspicion::Stalled) if was_lost => {
+            Some(Suspicion::Stalled) if transfer == Transfer::Lost => {
                 (self.suspicion, self.next_test) = (Some(Suspicion::FailedTest), now);
+            }
+            Some(suspicion) if transfer == Transfer::Postponed && !self.was_postponed => {
+                (self.suspicion, self.was_postponed) = (Some(suspicion), true);
+                self.next_test = now + SUSPICION_PAUSE;
             }
             Some(_) => self.next_test = now + SUSPICION_PAUSE,
             None => {}
@@ -270,6 +288,8 @@ impl<C: Copy> PathState<C> {
     pub(super) fn passed(&mut self, now: Millis) {
         if !self.is_up() {
             (self.condition, self.up_since) = (Condition::Up, now);
+            // A connection that had no other path can cut a hold-down short.
+            self.next_test = self.next_test.min(now + TEST_PAUSE);
         }
         (self.heard, self.found_dead) = (now, None);
     }

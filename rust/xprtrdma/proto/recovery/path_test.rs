@@ -7,7 +7,7 @@
 
 use super::{
     choice::{Grade, View},
-    path::{Fault, Identity, Path, PathState, TEST_PAUSE},
+    path::{Fault, Identity, Path, PathState, Transfer, TEST_PAUSE},
     round::Failure,
     Entry, Gate, Millis, Recovery,
 };
@@ -44,6 +44,21 @@ pub(crate) enum Outcome<C> {
     LosesLargePackets,
     /// It did all that its role asked. There is no comparison if no reference could be asked.
     Passed(Option<Comparison>),
+}
+
+impl<C> Outcome<C> {
+    fn transfer(&self) -> Transfer {
+        match self {
+            Self::LosesLargePackets => Transfer::Lost,
+            Self::Failed(Failure::Busy | Failure::Local, _) => Transfer::Postponed,
+            _ => Transfer::Settled,
+        }
+    }
+}
+
+/// Until when other transports leave a path to the test that began at `started`.
+fn reserved_until(started: Millis, patience: Millis) -> Millis {
+    started + patience + 2 * TEST_PAUSE
 }
 
 /// One test.
@@ -161,7 +176,7 @@ impl<P: Path> Recovery<P> {
             };
             // Other transports leave it alone meanwhile, and those that were passed over go next.
             needs_no_witness &= path.with(|state| {
-                (state.last_test, state.next_test) = (now, now + patience + 2 * TEST_PAUSE);
+                (state.last_test, state.next_test) = (now, reserved_until(now, patience));
                 (state.is_down() || state.is_suspected()) && !is_wanted
             });
             has_reference |= role.is_reference;
@@ -215,11 +230,11 @@ impl<P: Path> Recovery<P> {
     ) {
         let (service, started) = (self.service(), test.started);
         path.with(|state| {
-            if state.last_test == started && state.next_test > started + test.patience {
+            // Any other time is that of a later test, or a hold-down that began meanwhile.
+            if state.next_test == reserved_until(started, test.patience) {
                 state.next_test = state.next_test.min(now + TEST_PAUSE);
             }
-            let was_lost = matches!(outcome, Outcome::LosesLargePackets);
-            if role.transfer && state.review_suspicion(was_lost, now) {
+            if role.transfer && state.review_suspicion(outcome.transfer(), now) {
                 return;
             }
             let had_refused = state.verdict(service).refusal.is_some();

@@ -175,7 +175,9 @@ impl<P: Path> Recovery<P> {
         };
         let is_misplaced = is_barred || !is_assigned || entry.tos != established.tos;
         let must_repeat = calls.dropped != 0 && watch.dropped_for >= REPEAT_AFTER;
+        // Nothing tests a path that is not listed, so its fault may be long gone.
         let must_abandon = !is_assigned
+            && view.is_listed(&path)
             && watch.stalled_for >= SUSPECT_AFTER
             && path.with(|state| state.loses_calls());
         let wanted = [

@@ -109,6 +109,8 @@ pub struct Client {
     pub paths: Vec<SimulatedPath>,
     resend: Resend,
     pub probe: Option<Millis>,
+    /// As with NFS 4.1, no call is held back after a failure.
+    pub has_session: bool,
     pub timeo: Millis,
     /// The pause between a worker's calls.
     pub think_time: Millis,
@@ -123,10 +125,10 @@ pub struct Client {
     pub longest_call: Millis,
 }
 
-fn kind(operation: Operation) -> CallKind {
+fn kind(operation: Operation, has_session: bool) -> CallKind {
     CallKind {
         is_null: false,
-        changes_state: operation != Operation::Read,
+        changes_state: operation != Operation::Read && !has_session,
         len: match operation {
             Operation::Write { is_large: true } => 65536,
             _ => 200,
@@ -161,6 +163,7 @@ impl Client {
             paths,
             resend,
             probe: None,
+            has_session: false,
             timeo: 60_000,
             think_time: 100,
             recovery: Recovery::new(routed, mounted(), seed),
@@ -180,7 +183,7 @@ impl Client {
                 number: 1,
                 operation,
             },
-            record: CallRecord::new(kind(operation)),
+            record: CallRecord::new(kind(operation, self.has_session)),
             task: Task::Queued(0),
             started: super::START,
         });
@@ -329,7 +332,7 @@ impl Client {
                     delivered.full_packet |= call.operation == Operation::Read;
                     self.longest_call = self.longest_call.max(now - worker.started);
                     worker.call.number += 1;
-                    worker.record = CallRecord::new(kind(call.operation));
+                    worker.record = CallRecord::new(kind(call.operation, self.has_session));
                     worker.started = now + self.think_time;
                     worker.task = Task::Queued(worker.started);
                 }
@@ -395,7 +398,8 @@ impl Client {
                 Admission::Send => {
                     self.recovery.sending(&mut worker.record);
                     let terms = self.recovery.terms(&worker.record);
-                    let message = match terms.in_chunk || kind(worker.call.operation).len > 4096 {
+                    let len = kind(worker.call.operation, self.has_session).len;
+                    let message = match terms.in_chunk || len > 4096 {
                         true => Message::Chunked(worker.call),
                         false => Message::Inline(worker.call),
                     };

@@ -281,11 +281,7 @@ fn one_failed_test_ends_no_connection_to_a_slow_server() {
         let connects = |w: &World| w.clients.iter().map(|c| c.connects).sum::<u32>();
         let (connected, tested) = (connects(&world), world.network.connections.len());
 
-        world.servers[0].state = State::Frozen;
-        world.run(1_000);
-        world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
-        let has_failed = |w: &World| w.clients.iter().any(|c| c.failed_transfers != 0);
-        assert!(world.run_until(5_000, has_failed).is_some());
+        await_failed_transfer(&mut world, 5_000);
         world.network.routes[0].flows[CLIENT] = Flow::Pass;
 
         let is_condemned = |w: &World| w.condition(0) != Condition::Up;
@@ -293,6 +289,85 @@ fn one_failed_test_ends_no_connection_to_a_slow_server() {
         assert_eq!(connects(&world), connected);
         // Each path is tested at once and after 30 s, and the first once more.
         assert_eq!(world.network.connections.len() - tested, 5);
+    });
+}
+
+/// Makes the first path fail until it has the longest hold-down.
+fn flap(world: &mut World) {
+    for _ in 0..5 {
+        world.network.routes[0].flows = [Flow::Drop; 2];
+        let is_down = |w: &World| w.condition(0) != Condition::Up;
+        assert!(world.run_until(15_000, is_down).is_some());
+        world.fix_everything();
+        let is_used = |w: &World| w.transports_on(0) == 1 && w.condition(0) == Condition::Up;
+        assert!(world.run_until(45_000, is_used).is_some());
+        world.run(3_000);
+    }
+}
+
+/// Freezes the server, and has the first path lose large calls. Returns when a test has found that.
+fn await_failed_transfer(world: &mut World, limit: Millis) {
+    world.servers[0].state = State::Frozen;
+    world.run(1_000);
+    world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
+    let has_failed = |w: &World| w.clients.iter().any(|c| c.failed_transfers != 0);
+    assert!(world.run_until(limit, has_failed).is_some());
+}
+
+#[test]
+fn a_rejected_test_of_a_stalled_path_is_repeated() {
+    with_seeds(20, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.warm_up();
+
+        world.servers[0].state = State::Frozen;
+        world.network.routes[0].rejects = true;
+        world.run(5_000);
+        world.network.routes[0].rejects = false;
+        await_failed_transfer(&mut world, 6_000);
+    });
+}
+
+#[test]
+fn a_hold_down_outlasts_the_test_that_was_under_way() {
+    with_seeds(20, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.mount(2, Resend::Any, |client| {
+            client.has_session = true;
+            client.add_worker(LARGE_WRITE);
+        });
+        world.warm_up();
+        flap(&mut world);
+
+        // The other transport probes the silent path, and is still waiting when that goes down.
+        for client in &mut world.clients {
+            client.probe = Some(1_000);
+        }
+        world.network.routes[0].flows = [Flow::Drop; 2];
+        world.run(8_000);
+        assert_ne!(world.condition(0), Condition::Up);
+        world.fix_everything();
+        let is_up = |w: &World| w.condition(0) == Condition::Up;
+        assert_eq!(world.run_until(15_000, is_up), None);
+    });
+}
+
+#[test]
+fn a_hold_down_ends_when_a_connection_needs_the_path() {
+    with_seeds(20, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.warm_up();
+        flap(&mut world);
+
+        for route in &mut world.network.routes {
+            route.flows = [Flow::Drop; 2];
+        }
+        world.run(5_000);
+        world.network.routes[0].flows = [Flow::Pass; 2];
+        assert!(world.complete_calls(15_000).is_some());
+        await_failed_transfer(&mut world, 5_000);
     });
 }
 
