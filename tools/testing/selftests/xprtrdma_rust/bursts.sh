@@ -53,28 +53,30 @@ burst_of_writes() {
 	expect_transport mrs -ge 32
 }
 
-burst() {
-	burst_of_getattrs
-	burst_of_writes
-}
-
+# given_back BURST...
 given_back() {
+	local burst
 	need_rust "pools that shrink"
 	use_freezable_export
 	# NFS 4.0 has no call to end a lease, and nfsd holds on to the export until it does end.
 	defer on_server "echo expire | tee /proc/fs/nfsd/clients/*/ctl >/dev/null"
 	nfs_mount 4.0 rdma,actimeo=0
 	server_file file 256k >/dev/null
-	burst
+	for burst; do "$burst"; done
 	# An MR stays until its last Send is retired. These retire the burst's.
 	getattrs 16
 	wait_until 60 "the MRs to be given back" has_mrs -le "$KEPT_MRS"
 	expect_transport mrs -eq "$(rdma resource show mr | wc -l)"
 	expect_transport mrs_free -eq "$(transport mrs)"
-	burst
+	for burst; do "$burst"; done
 	verified_io
 	nfs_unmount
 }
 
-add_case "a burst's buffers and MRs are given back" given_back
+# Without room for a label in its reply, a GETATTR enlarges no buffer.
+if has_security_labels; then
+	add_case "a burst's buffers and MRs are given back" given_back burst_of_getattrs burst_of_writes
+else
+	add_case "a burst's MRs are given back" given_back burst_of_writes
+fi
 run_cases

@@ -80,7 +80,7 @@ hold_and_write() {
 
 under_pressure() {
 	local name available excess connects
-	grep -qw nfs4_xattr_set_nfs4_label /proc/kallsyms || skip "this kernel's NFS has no security labels"
+	has_security_labels || skip "this kernel's NFS has no security labels"
 	nfs_mount "$1" rdma,rsize=65536,wsize=65536
 	start_swapping
 	take_memory

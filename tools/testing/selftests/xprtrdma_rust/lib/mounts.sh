@@ -40,6 +40,10 @@ need_rust() {
 	is_rust || skip "the C client has no $1"
 }
 
+has_security_labels() {
+	grep -qw nfs4_xattr_set_nfs4_label /proc/kallsyms
+}
+
 # set_tunable NAME VALUE: sets a sysctl under sunrpc, for this case only.
 set_tunable() {
 	set_value "/proc/sys/sunrpc/$1" "$2"
