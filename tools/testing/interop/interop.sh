@@ -15,9 +15,12 @@ LARGER=(601 900 1021 1024 3801 3970 4095 4096 4097 8190 65537 $((MIB - 3)))
 
 # The cases of a version share a mount: Ganesha keeps 65 MiB for each connection that it has had.
 mounting() {
+	local options=vers=$1,rdma
+	# Its GETACL fails over TCP too, and every mkdir with it.
+	[[ $SERVER_KIND != ganesha || $1 != 3 ]] || options+=,noacl
 	MNT=/mnt/$1
 	mkdir "$MNT"
-	mount.nfs -o "vers=$1,rdma" "$SERVER:$EXPORT" "$MNT"
+	mount.nfs -o "$options" "$SERVER:$EXPORT" "$MNT"
 	expect "the mount's version" "$(mount_option vers)" = "$1"
 	expect_counter connects -eq 1
 }
