@@ -116,7 +116,6 @@ lay_out() {
 }
 
 tiny_writes() {
-	[[ $SERVER_KIND != ganesha ]] || skip "Ganesha stores the bytes that follow the data, with both clients"
 	expect_ranges write buffered 0+9
 	lay_out 9 1 2 3
 	expect_ranges write direct "${SPANS[@]}"
