@@ -7,6 +7,7 @@ source "$(dirname "$0")/lib.sh"
 source "$LIB/xprts.sh"
 
 MIB=1048576
+TRACE=/sys/kernel/tracing/instances/interop
 declare -A AT_START
 # These go inline under any threshold.
 INLINE=(4 5 6 7 301)
@@ -222,21 +223,41 @@ reading_symlinks() {
 }
 
 # SUNRPC drops the connection when it is given an address, even the one that it has. A write that
-# finds the transport locked does nothing until it is killed: xprt_clear_locked() wakes nobody.
+# finds the transport locked sleeps until it is killed: xprt_clear_locked() wakes nobody. It then
+# tries the lock once more, so only the trace tells whether it took effect.
 set_address() {
-	timeout 5 tee "$MAIN/dstaddr" <<<"$SERVER" >/dev/null
+	timeout 5 tee "$MAIN/dstaddr" <<<"$SERVER" >/dev/null || grep -q xprt_disconnect_force "$TRACE/trace"
+}
+
+# nfsd_cache_lookup() drops a resent call if the original is still running, though that one's reply
+# goes to the old connection. Either client then reconnects once more, for want of a reply.
+server_dropped_a_call() {
+	[[ $SERVER_KIND != ganesha && $(on_server "cat $TRACE/trace") == *result=DROPIT* ]]
+}
+
+start_tracing() {
+	mkdir "$TRACE"
+	defer rmdir "$TRACE"
+	write_value "$TRACE/events/sunrpc/xprt_disconnect_force/filter" 'comm == "tee"'
+	write_value "$TRACE/events/sunrpc/xprt_disconnect_force/enable" 1
+	[[ $SERVER_KIND != ganesha ]] || return 0
+	on_server "mkdir $TRACE && echo 1 >$TRACE/events/nfsd/nfsd_drc_found/enable"
+	defer on_server "rmdir $TRACE"
 }
 
 reconnect() {
+	local connects=1
 	use_mount "$1"
 	find_xprts
+	start_tracing
 	start_verified_load "$DIR"
 	await_progress
 	wait_until 120 "a write that finds the transport unlocked" set_address
 	wait_until 60 "a new connection" counter_exceeds connects "${AT_START[connects]}"
 	await_progress
 	stop_fio
-	expect_growth connects -eq 1
+	! server_dropped_a_call || connects=2
+	expect_growth connects -eq "$connects"
 	expect_ranges write direct 0+101 101+70001
 	expect_ranges read direct 0+100 100+70002
 	expect_our_traffic
