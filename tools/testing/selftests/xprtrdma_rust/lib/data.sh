@@ -39,12 +39,23 @@ verified_io() {
 FIO=(fio --thread --eta=never --fallocate=none --clocksource=clock_gettime --disk_util=0
 	--verify_fatal=1 --verify_state_save=0 --output-format=terse --output=/dev/null)
 
+no_close_is_deferred() {
+	! grep -qs delayed_fput /proc/[0-9]*/stack
+}
+
+# iocb_put() wakes fio before it drops the file. If fio closes the file in between, a worker does the
+# last close, and keeps the mount busy until the server has answered it.
+await_deferred_closes() {
+	wait_until 60 "delayed_fput() to close fio's files" no_close_is_deferred
+}
+
 # run_fio OPTION...: runs fio in DIR. It fails if an I/O or a verification does. A job that fio
 # refuses shows only in what it prints.
 run_fio() {
 	local complaints
 	complaints=$("${FIO[@]}" --directory="$DIR" "$@" 2>&1) || fail "fio failed: $complaints"
 	expect "fio's complaints" "$complaints" = ""
+	[[ $* != *libaio* ]] || await_deferred_closes
 }
 
 # start_fio OPTION...: keeps fio's jobs going in the background until stop_fio.
@@ -61,6 +72,7 @@ stop_fio() {
 	wait "$FIO_JOB" || status=$?
 	expect "fio's complaints" "$(<"$SCRATCH/fio")" = ""
 	expect "fio's exit status" "$status" -eq 128
+	await_deferred_closes
 }
 
 # start_verified_load DIRECTORY...: in each DIRECTORY, keeps writing, reading back and verifying blocks
