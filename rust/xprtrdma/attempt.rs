@@ -28,6 +28,9 @@ use kernel_ext::{
 
 /// For the address, and again for the route.
 const RESOLVE_TIMEOUT: Msecs = 5_000;
+/// For a first try at the address. `rdma_resolve_ip()` misses a neighbour that answers before
+/// `queue_req()`, and looks again only when its time is up.
+const FIRST_ADDRESS_TIMEOUT: Msecs = 100;
 
 /// Wakes a thread when there is something new for it to look at. Raising it does not sleep.
 #[pin_data]
@@ -95,8 +98,28 @@ impl Job for Abandoned {
     }
 }
 
+/// What an attempt needs in order to resolve its address once more.
+pub(crate) struct Resolver {
+    config: RouteConfig,
+    cm_handler: Arc<dyn CmEventHandler>,
+}
+
+impl Resolver {
+    fn start(&self, net: &Namespace) -> Result<ResolvingId, Cause> {
+        let started = ResolvingId::start(net, &self.config, self.cm_handler.clone());
+        started.map_err(|error| match error {
+            // `rdma_translate_ip()` has found it on no interface.
+            ConnectError::Address(EADDRNOTAVAIL) if self.config.local.is_some() => {
+                Cause::NoLocalAddress
+            }
+            error => error.into(),
+        })
+    }
+}
+
 pub(crate) enum Attempt {
-    Resolving(ResolvingId),
+    /// The first try has a resolver for the second.
+    Resolving(ResolvingId, Option<Resolver>),
     Connecting(ConnectingId),
 }
 
@@ -112,18 +135,13 @@ impl Attempt {
         let config = RouteConfig {
             local: pair.map(|pair| SocketAddr::new(pair.local, 0)),
             remote: pair.map_or(server, |pair| SocketAddr::new(pair.remote, server.port())),
-            timeout: RESOLVE_TIMEOUT,
+            address_timeout: FIRST_ADDRESS_TIMEOUT,
+            route_timeout: RESOLVE_TIMEOUT,
             tos,
             ack_timeout: settings::ack_timeout(),
         };
-        match ResolvingId::start(net, &config, cm_handler) {
-            Ok(resolving) => Ok(Self::Resolving(resolving)),
-            // `rdma_translate_ip()` has found it on no interface.
-            Err(ConnectError::Address(EADDRNOTAVAIL)) if pair.is_some() => {
-                Err(Cause::NoLocalAddress)
-            }
-            Err(error) => Err(error.into()),
-        }
+        let resolver = Resolver { config, cm_handler };
+        Ok(Self::Resolving(resolver.start(net)?, Some(resolver)))
     }
 
     /// Gives up, without waiting for the peer unless memory is short.
@@ -144,17 +162,25 @@ impl Attempt {
     /// Takes what steps it can. `connect` is called once the route is known.
     pub(crate) fn poll(
         self,
+        net: &Namespace,
         path: &Path,
         connect: impl FnOnce(ResolvedId) -> Result<ConnectingId, Cause>,
     ) -> Result<Poll<Self, ConnectedId>, Cause> {
         let connecting = match self {
             Self::Connecting(connecting) => connecting,
-            Self::Resolving(resolving) => match resolving.poll()? {
-                Poll::Pending(resolving) => return Ok(Poll::Pending(Self::Resolving(resolving))),
-                Poll::Done(route) => {
+            Self::Resolving(resolving, resolver) => match (resolving.poll(), resolver) {
+                (Ok(Poll::Pending(resolving)), resolver) => {
+                    return Ok(Poll::Pending(Self::Resolving(resolving, resolver)));
+                }
+                (Ok(Poll::Done(route)), _) => {
                     path.set_adapter(route.port());
                     connect(route)?
                 }
+                (Err(ConnectError::Address(ETIMEDOUT)), Some(mut resolver)) => {
+                    resolver.config.address_timeout = RESOLVE_TIMEOUT;
+                    return Ok(Poll::Pending(Self::Resolving(resolver.start(net)?, None)));
+                }
+                (Err(error), _) => return Err(error.into()),
             },
         };
         Ok(match connecting.poll()? {

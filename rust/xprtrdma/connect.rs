@@ -186,7 +186,7 @@ impl<'a> Connector<'a> {
         let mut pending = place.take()?;
         let (xprt, retries) = (self.xprt, self.packet_retries);
         let attempts = self.paths.get_mut(pending.id.path)?;
-        let polled = pending.attempt.poll(&attempts.path, |route| {
+        let polled = pending.attempt.poll(xprt.net(), &attempts.path, |route| {
             let request = pending
                 .request
                 .insert(ConnectRequest::new(xprt, route.device())?);

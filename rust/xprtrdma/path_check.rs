@@ -74,7 +74,7 @@ impl PathChecker {
     ) -> Result<(), Cause> {
         let (signal, server) = (Signal::new()?, SocketAddr::new(path.pair.remote, port));
         let attempt = Attempt::start(net, path, server, tos, signal.clone())?;
-        let mut link = TestLink::new(self.connect(attempt, path, &signal)?, &signal)?;
+        let mut link = TestLink::new(self.connect(attempt, net, path, &signal)?, &signal)?;
         if !link.send_full_size(&self.table, &Question::NONE)? {
             return Err(Cause::LosesCalls);
         }
@@ -89,6 +89,7 @@ impl PathChecker {
     fn connect(
         &self,
         mut attempt: Attempt,
+        net: &Namespace,
         path: &Path,
         signal: &Signal,
     ) -> Result<ConnectedId, Cause> {
@@ -100,7 +101,7 @@ impl PathChecker {
         // Longer than the address may take, so that its failure is reported as such.
         let deadline = self.table.now() + PATIENCE + 1_000;
         loop {
-            attempt = match attempt.poll(path, request)? {
+            attempt = match attempt.poll(net, path, request)? {
                 Poll::Done(connected) => return Ok(connected),
                 Poll::Pending(attempt) => attempt,
             };

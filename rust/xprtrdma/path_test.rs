@@ -174,7 +174,8 @@ impl<'a> Run<'a> {
                 _ => return Ok(None),
             };
             let request = |route| Ok(TestLink::request(route, self.packet_retries)?);
-            match place.take().ok_or(EINVAL)?.poll(&member.path, request)? {
+            let attempt = place.take().ok_or(EINVAL)?;
+            match attempt.poll(xprt.net(), &member.path, request)? {
                 Poll::Pending(attempt) => **place = Some(attempt),
                 Poll::Done(link) => {
                     if !mem::replace(&mut self.any_connected, true) {
@@ -272,7 +273,7 @@ impl<'a> Run<'a> {
                 // `rdma_resolve_addr()` is about to time out too, and no request has been sent.
                 Stage::Attempt(attempt)
                     if self.test.patience == PATIENCE
-                        && matches!(**attempt, Some(Attempt::Resolving(_))) =>
+                        && matches!(**attempt, Some(Attempt::Resolving(..))) =>
                 {
                     let cause = Cause::Connect(ConnectError::Address(ETIMEDOUT));
                     Outcome::Failed(cause.failure(), cause)

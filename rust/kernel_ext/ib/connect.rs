@@ -53,8 +53,10 @@ pub struct RouteConfig {
     pub local: Option<SocketAddr>,
     /// The peer.
     pub remote: SocketAddr,
-    /// How long the address may take, and then the route.
-    pub timeout: Msecs,
+    /// How long the address may take.
+    pub address_timeout: Msecs,
+    /// How long the route may take after that.
+    pub route_timeout: Msecs,
     /// The traffic class, if not the port's default.
     pub tos: Option<u8>,
     /// A packet is sent again after 4.096 µs times two to this power, and not when the fabric says.
@@ -95,7 +97,6 @@ impl ResolvingId {
         cm_handler: Arc<dyn CmEventHandler>,
     ) -> Result<Self, ConnectError> {
         let id = CmId::new(net, cm_handler)?;
-        let timeout = config.timeout;
         if let Some(tos) = config.tos {
             // SAFETY: `id` is valid.
             unsafe { bindings::rdma_set_service_type(id.as_raw(), tos.into()) };
@@ -109,14 +110,14 @@ impl ResolvingId {
         let local = local.as_mut().map_or(ptr::null_mut(), ptr::from_mut).cast();
         let remote = raw_address(config.remote);
         let remote = (&raw const remote).cast();
+        let timeout = config.address_timeout as usize;
         // SAFETY: `id` is valid. The addresses are valid or, for `local`, null, and are copied.
-        let status =
-            unsafe { bindings::rdma_resolve_addr(id.as_raw(), local, remote, timeout as usize) };
+        let status = unsafe { bindings::rdma_resolve_addr(id.as_raw(), local, remote, timeout) };
         to_result(status).map_err(ConnectError::Address)?;
         // INVARIANT: The identifier is new.
         Ok(Self {
             id,
-            route_timeout: Some(timeout),
+            route_timeout: Some(config.route_timeout),
         })
     }
 

@@ -17,8 +17,8 @@ choose_client() {
 choose_client
 
 # Positions on the "xprt:" line of mountstats.
-declare -A COUNTER=([connects]=3 [sends]=6 [receives]=7 [bad_xids]=8 [summed_in_flight]=9
-	[read_segments]=11 [write_segments]=12 [reply_segments]=13 [placed_bytes]=15
+declare -A COUNTER=([connects]=3 [connect_seconds]=4 [sends]=6 [receives]=7 [bad_xids]=8
+	[summed_in_flight]=9 [read_segments]=11 [write_segments]=12 [reply_segments]=13 [placed_bytes]=15
 	[failed_marshals]=19 [bad_replies]=20 [long_calls]=21 [local_invalidations]=25
 	[send_queue_waits]=26)
 # The bytes that calls have asked for beyond what a buffer had.
