@@ -12,8 +12,8 @@ source "$LIB/xprts.sh"
 # Both links carry data.
 expect_both_used() {
 	local path
-	await_connections "$1" "$PATH1"
-	await_connections "$1" "$PATH2"
+	await_connections "$1" "$PATH1" with_call
+	await_connections "$1" "$PATH2" with_call
 	verified_reads 70001 70001 70001 70001 70001 70001
 	for path in "$PATH1" "$PATH2"; do
 		expect_path "$path" bytes -ge 70001

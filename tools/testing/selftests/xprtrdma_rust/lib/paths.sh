@@ -77,11 +77,12 @@ connections_are() {
 	((count == $1))
 }
 
-# await_connections COUNT PATH: waits until that many have the path's local address as their source.
+# await_connections COUNT PATH [with_call]: waits until that many have the path's local address as
+# their source. A transport that has left its path connects again only for a call.
 await_connections() {
 	local source=${2% *}
 	[[ $source != *:* ]] || source="\[$source\]"
-	wait_until 120 "$1 connections over $2" connections_are "$1" "source: $source:*path: $2"
+	wait_until 120 "$1 connections over $2" "${@:3}" connections_are "$1" "source: $source:*path: $2"
 }
 
 # Calls once, for waits that need the mount to be in use.
