@@ -52,6 +52,25 @@ take_memory() {
 	done
 }
 
+has_reclaimed_directly() {
+	get_growth pgscan_direct
+	((REPLY > 0))
+}
+
+# with_direct_reclaim COMMAND...: a kswapd that keeps up leaves nothing to direct reclaim. So it has
+# the lowest priority on this lab's one CPU, until COMMAND has outrun it.
+with_direct_reclaim() {
+	local kswapd job
+	kswapd=$(pgrep -x kswapd0)
+	defer chrt --other --pid 0 "$kswapd"
+	chrt --idle --pid 0 "$kswapd"
+	"$@" &
+	job=$!
+	wait_until 600 "direct reclaim" has_reclaimed_directly
+	chrt --other --pid 0 "$kswapd"
+	wait "$job"
+}
+
 stop_swapping() {
 	[[ $(</proc/swaps) != *"$DIR/swap"* ]] || swapoff "$DIR/swap"
 }
@@ -93,7 +112,7 @@ under_pressure() {
 	done
 
 	start_hang_ups 1 50 "${NFSD_HANG_UP[@]}" "$1"
-	hold_and_write
+	with_direct_reclaim hold_and_write
 	stop_hang_ups
 	get_counter connects
 	connects=$REPLY
