@@ -7,13 +7,14 @@ SELFTESTS=$PROJECT/tools/testing/selftests/xprtrdma_rust
 
 # The longest come first, so that the short ones fill the time at the end.
 # shellcheck disable=SC2034 # for scripts/check
-LABS=(waits races debug stock iommu direct siw bounce)
+LABS=(waits races debug stock iommu direct siw e1000 bounce)
 declare -A LAB_OPTIONS=(
 	[stock]="--kernel stock --cpus 1 --links 2 --test-server"
 	[waits]="--kernel stock --cpus 1 --links 2"
+	[e1000]="--kernel stock --cpus 1 --links 2 --e1000"
 	[debug]="--kernel debug --cpus 1 --links 2 --test-server"
 	[races]="--kernel debug --cpus 2 --links 2 --test-server"
-	[siw]="--kernel debug --cpus 1 --links 2 --provider siw"
+	[siw]="--kernel debug --cpus 1 --links 2 --provider siw --test-server"
 	[direct]="--kernel stock --cpus 2 --links 2 --provider pvrdma --dma direct"
 	[bounce]="--kernel stock --cpus 2 --links 2 --provider pvrdma --dma bounce"
 	[iommu]="--kernel debug --cpus 2 --links 2 --provider pvrdma --dma iommu"

@@ -19,6 +19,7 @@ usage() {
 		  --dma MODE             how it reaches the client's memory: direct, iommu or bounce (direct)
 		  --cpus N               the client's CPUs, 1 to 8 (2)
 		  --links N              links between the guests, 1 to 4 (1)
+		  --e1000                Debian's kernel gets e1000 network cards, not virtio-net
 		  --icount               one client CPU, whose clock counts instructions
 		  --profile              count the client's instructions by address, between two markers
 		  --timeout SECONDS      how long SCRIPT may take (3600) or the shell may last (86400)
@@ -69,6 +70,7 @@ settle_options() {
 	if [[ ${OPTION[provider]} == pvrdma ]]; then
 		: "${OPTION[dma]:=direct}"
 		[[ -z ${OPTION[test-server]} ]] || refuse "--test-server needs a soft device: the adapter serves only the kernel"
+		[[ -z ${OPTION[e1000]} ]] || refuse "--e1000 needs a soft device: the adapter is paired with a vmxnet3"
 		[[ ${OPTION[server]} == nfsd && -z ${OPTION[disk]} ]] ||
 			refuse "--provider pvrdma works with neither --disk nor another --server"
 	else
@@ -86,7 +88,7 @@ settle_options() {
 # Sets the array OPTION.
 parse_options() {
 	declare -gA OPTION=([client]=rust [provider]=rxe [links]=1 [icount]="" [profile]="" [script]=""
-		[server]=nfsd [server-script]="" [test-server]="" [linux]=$SERIES [disk]="" [dma]="")
+		[server]=nfsd [server-script]="" [test-server]="" [linux]=$SERIES [disk]="" [dma]="" [e1000]="")
 	case ${1:-} in
 	run | shell) OPTION[mode]=$1 ;;
 	-h | --help) usage && exit ;;
@@ -110,6 +112,7 @@ parse_options() {
 		--links) accept "$1" '[1-4]' "a number from 1 to 4" "${2:-}" && shift ;;
 		--timeout) accept "$1" '[1-9][0-9]{0,8}' "a positive number of seconds" "${2:-}" && shift ;;
 		--server-script) accept_file server-script "${2:-}" && shift ;;
+		--e1000) OPTION[e1000]=yes ;;
 		--icount) OPTION[icount]=yes ;;
 		--profile) OPTION[profile]=yes ;;
 		--test-server) OPTION[test-server]=yes ;;

@@ -40,8 +40,8 @@ add_cpus() {
 add_sockets() {
 	local listen=off host=2 nic=virtio-net-pci link place=
 	[[ $1 == client ]] || listen=on host=1
-	# rxe frees virtio-net's buffers with interrupts off, which turns lockdep off.
-	[[ $2 == stock ]] || nic=e1000
+	# rxe frees virtio-net's buffers with interrupts off, which turns lockdep off and can deadlock.
+	[[ $2 == stock && -z $E1000 ]] || nic=e1000
 	# vmw_pvrdma takes its addresses from a vmxnet3 at function 0 of its own slot.
 	[[ $PROVIDER != pvrdma ]] || nic=vmxnet3
 

@@ -46,7 +46,7 @@ prepare_run() {
 	build_load pieces "$RUN/guest/bin"
 	# A machine gets it from the package.
 	[[ ${OPTION[disk]} ]] || build_xprtrdmactl "$RUN/guest/bin"
-	for name in mode client provider dma cpus links icount profile timeout; do
+	for name in mode client provider dma cpus links e1000 icount profile timeout; do
 		setting "${name^^}" "${OPTION[$name]}"
 	done
 	setting ROOT "$ROOT"

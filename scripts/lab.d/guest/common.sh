@@ -27,7 +27,7 @@ set_names() {
 # rdma_ucm keeps rdma_cm loaded while a test swaps the clients.
 load_drivers() {
 	local nic=e1000
-	[[ $KERNEL == debug ]] || nic=virtio_net
+	[[ $KERNEL == debug || $E1000 ]] || nic=virtio_net
 	if [[ $PROVIDER == pvrdma ]]; then
 		modprobe -a vmxnet3 ib_uverbs rdma_ucm
 		insmod "/lab/run/$ROLE-pvrdma.ko"

@@ -3,8 +3,8 @@
 #
 # A process holds more memory than the guest has, and then copies it to a file. Its swap file and
 # that file are both on the mount, whose server keeps hanging up. Debian's kernel has security
-# labels, which make NFS 4's replies larger.
-# labs: stock
+# labels, which make NFS 4's replies larger. On virtio-net, rxe would deadlock in some runs.
+# labs: e1000
 # slow: an emulated guest that is short of memory takes minutes
 # timeout: 1800
 source "$(dirname "$0")/lib.sh"
@@ -52,9 +52,10 @@ take_memory() {
 	done
 }
 
-has_reclaimed_directly() {
+# has_reclaimed_or_ended JOB
+has_reclaimed_or_ended() {
 	get_growth pgscan_direct
-	((REPLY > 0))
+	((REPLY > 0)) || [[ ! -e /proc/$1 ]]
 }
 
 # with_direct_reclaim COMMAND...: a kswapd that keeps up leaves nothing to direct reclaim. So it has
@@ -66,7 +67,7 @@ with_direct_reclaim() {
 	chrt --idle --pid 0 "$kswapd"
 	"$@" &
 	job=$!
-	wait_until 600 "direct reclaim" has_reclaimed_directly
+	wait_until 600 "direct reclaim" has_reclaimed_or_ended "$job"
 	chrt --other --pid 0 "$kswapd"
 	wait "$job"
 }

@@ -2,14 +2,16 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Soft iWARP, which has fewer SGEs and smaller MRs than rxe, and no patience for a missing Receive.
+# Linux's RDMA server can corrupt its own memory when a siw connection ends under load, so the cases
+# that end one use the scripted server.
 # labs: siw
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
-source "$LIB/log.sh"
 source "$LIB/refusals.sh"
 source "$LIB/removal.sh"
+source "$LIB/scripted.sh"
 
-SILENT_PORT=20052
+SILENT_PORT=20053
 
 io() {
 	nfs_mount "$1"
@@ -21,7 +23,7 @@ io() {
 
 disconnects() {
 	allow_disconnects
-	nfs_mount "$1"
+	nfs_mount "$1" "${SCRIPTED_LOAD_OPTIONS[${1%.*}]}"
 	start_verified_load "$DIR"
 	await_progress
 	for _ in 1 2; do
@@ -30,6 +32,10 @@ disconnects() {
 	done
 	stop_fio
 	nfs_unmount reconnected
+}
+
+removal() {
+	removal_under_load "$1" "${SCRIPTED_LOAD_OPTIONS[${1%.*}]}"
 }
 
 # It prints a line for each connection. Closing it with one unaccepted would make lockdep object to how
@@ -68,11 +74,12 @@ bond_commands() {
 	rdma link add bonded type siw netdev bond0"
 }
 
-# The server sends on both links, as a switch would to an unknown address.
+# The server sends on both links, as a switch would to an unknown address. Its bond stays, without
+# ports: ib_uverbs_remove_one() would wait for the scripted server to close the siw device.
 make_bonds() {
 	defer restore_interface 0
 	defer restore_interface 1
-	defer on_server "ip link delete bond0 && ip link set eth0 up && ip link set eth1 up"
+	defer on_server "printf 'link set %s\n' 'bond0 down' eth{0,1}' nomaster' eth{0,1}' up' | ip -batch -"
 	on_server "$(bond_commands 1 broadcast)"
 	defer ip link delete bond0
 	eval "$(bond_commands 2 'active-backup fail_over_mac active')"
@@ -84,7 +91,7 @@ make_bonds() {
 bond_failover() {
 	local active
 	make_bonds
-	nfs_mount 4.2 rdma 203.0.113.1
+	nfs_mount 4.2 "${SCRIPTED_LOAD_OPTIONS[4]}" 203.0.113.1
 	start_verified_load "$DIR"
 	await_progress
 	clear_log
@@ -94,13 +101,13 @@ bond_failover() {
 	await_progress
 	stop_fio
 	expect "the active port" "$(</sys/class/net/bond0/bonding/active_slave)" != "$active"
-	expect_logged "server 203.0.113.1:20049: connection lost: the local address moved" -ge 1
+	expect_logged "server 203.0.113.1:$SCRIPTED_PORT: connection lost: the local address moved" -ge 1
 	nfs_unmount reconnected
 }
 
 VERSIONS="3 4.2" for_versions "1 byte to 1 MiB" io
-VERSIONS="4.1" for_versions "injected disconnects under load" disconnects
-VERSIONS="4.0" for_versions "the device is removed and added under load" removal_under_load
+VERSIONS="3 4.1" for_versions "injected disconnects under load" disconnects
+VERSIONS="3 4.0" for_versions "the device is removed and added under load" removal
 # iWARP reports a refusal in its own way.
 add_case "no listener is ECONNREFUSED" no_listener
 add_case "a server that does not answer gets one request at a time" silent_listener

@@ -3,10 +3,13 @@
 #
 # A case that every kind of device runs. It needs links.sh and log.sh.
 
-# The load's calls wait while there is no device, and none of them fails.
+# removal_under_load VERSION [OPTIONS]: the load's calls wait while there is no device, and none of
+# them fails.
 removal_under_load() {
-	local connects
-	nfs_mount "$1"
+	local connects port
+	nfs_mount "$@"
+	get_mount_option port
+	port=$REPLY
 	start_verified_load "$DIR"
 	await_progress
 	clear_log
@@ -18,7 +21,7 @@ removal_under_load() {
 	wait_until 120 "a new connection" counter_exceeds connects "$connects"
 	await_progress
 	stop_fio
-	expect_logged "server $SERVER:20049: connection lost: device removed" -eq 1
-	expect_logged "server $SERVER:20049: cannot connect: no RDMA device for that route" -ge 1
+	expect_logged "server $SERVER:$port: connection lost: device removed" -eq 1
+	expect_logged "server $SERVER:$port: cannot connect: no RDMA device for that route" -ge 1
 	nfs_unmount reconnected
 }

@@ -9,6 +9,10 @@ source "$LIB/log.sh"
 SCRIPTED_PORT=20051 CONTROL_PORT=20052
 # No lock manager and no expiry of attributes, so that the only calls are those a test makes.
 SCRIPTED_OPTIONS=rdma,port=$SCRIPTED_PORT,nolock,actimeo=3600
+# Options for a load. The server takes no NFS 4 call that offers a Write chunk, so those READs must fit
+# inline.
+# shellcheck disable=SC2034 # the tests use it
+declare -A SCRIPTED_LOAD_OPTIONS=([3]="rdma,port=$SCRIPTED_PORT" [4]="rdma,port=$SCRIPTED_PORT,rsize=2048")
 # How the module's log lines start.
 ABOUT_SERVER="server $SERVER:$SCRIPTED_PORT:"
 

@@ -27,8 +27,7 @@ prepare_nfsd() {
 prepare_scripted_server() {
 	tell "reset; set grant $1"
 	defer tell reset
-	# It serves no NFS 4 call that offers a Write chunk, so those READs must fit inline.
-	MOUNT_OPTIONS=([3]="rdma,port=$SCRIPTED_PORT" [4.2]="rdma,port=$SCRIPTED_PORT,rsize=2048")
+	MOUNT_OPTIONS=([3]=${SCRIPTED_LOAD_OPTIONS[3]} [4.2]=${SCRIPTED_LOAD_OPTIONS[4]})
 	HANG_UP_ORDER=disconnect
 	HANG_UP_COMMAND="cat >/dev/tcp/127.0.0.1/$CONTROL_PORT"
 	# Or the many small READs would leave the metadata work hardly a call on each connection.
