@@ -28,8 +28,8 @@ prepare_links() {
 	local link
 	for link in 0 1; do
 		allow_cut "$link"
-		in_both_guests "tc qdisc add dev eth$link ingress"
-		defer in_both_guests "tc qdisc del dev eth$link ingress"
+		run_tc "server client" "qdisc add dev eth$link ingress"
+		defer run_tc "server client" "qdisc del dev eth$link ingress"
 	done
 }
 
@@ -42,10 +42,7 @@ choose_link() {
 
 # shape 0|1 "GUEST..." [NETEM_OPTIONS]: changes what happens to the packets that the guests send.
 shape() {
-	local guest
-	for guest in $2; do
-		in_guest "$guest" "tc qdisc change dev eth$1 root netem limit 100000 ${3:-}"
-	done
+	change_netem "$2" "$1" "${3:-}"
 }
 
 # get_statistic GUEST TC_OBJECT NAME: sets REPLY to a count of packets.
@@ -57,7 +54,7 @@ get_statistic() {
 
 has_drained() {
 	pause 2
-	get_statistic "$1" "qdisc show dev eth$LINK root" backlog
+	get_statistic "$1" "qdisc show dev eth$LINK parent $ALL_PACKETS" backlog
 	((REPLY == 0))
 }
 
@@ -65,14 +62,14 @@ fault_cut() {
 	local dropped
 	choose_link
 	KIND=link STORY="link $((LINK + 1)) drops everything for $LINK_FAULT_SECONDS s"
-	get_statistic client "qdisc show dev eth$LINK root" dropped
+	get_statistic client "qdisc show dev eth$LINK parent $ALL_PACKETS" dropped
 	dropped=$REPLY
 	shape "$LINK" "client server" "loss 100%"
 	stamp REACHABLE
 	pause "$LINK_FAULT_SECONDS"
 	shape "$LINK" "client server"
 	stamp RESTORED
-	get_statistic client "qdisc show dev eth$LINK root" dropped
+	get_statistic client "qdisc show dev eth$LINK parent $ALL_PACKETS" dropped
 	expect "packets dropped" "$REPLY" -gt "$dropped"
 }
 
@@ -87,7 +84,7 @@ hold() {
 	shape "$LINK" "$1" "delay ${delay}s"
 	stamp REACHABLE
 	pause 3
-	get_statistic "${1%% *}" "qdisc show dev eth$LINK root" backlog
+	get_statistic "${1%% *}" "qdisc show dev eth$LINK parent $ALL_PACKETS" backlog
 	held=$REPLY
 	pause $((delay - 3))
 	shape "$LINK" "$1"
@@ -107,8 +104,7 @@ fault_hold_both() { hold "client server"; }
 lose_large() {
 	choose_link
 	KIND=large STORY="link $((LINK + 1)) loses large packets to the $1 for $LINK_FAULT_SECONDS s"
-	in_guest "$1" "tc filter add dev eth$LINK ingress protocol ip \
-		u32 match u16 0x1000 0x1000 at 2 action drop"
+	in_guest "$1" "tc filter add dev eth$LINK ingress protocol ip u32 $LARGE_PACKETS action drop"
 	pause "$LINK_FAULT_SECONDS"
 	get_statistic "$1" "filter show dev eth$LINK ingress" dropped
 	in_guest "$1" "tc filter del dev eth$LINK ingress"

@@ -42,6 +42,7 @@ TEST_PROGS += nfstest.sh
 TEST_PROGS += kerberos.sh
 TEST_PROGS += failed_connects.sh
 TEST_PROGS += neighbours.sh
+TEST_PROGS += netem.sh
 TEST_PROGS += other_servers.sh
 TEST_PROGS += remote_access.sh
 TEST_PROGS += late_acknowledgements.sh

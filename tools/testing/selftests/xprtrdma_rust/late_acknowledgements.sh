@@ -7,18 +7,13 @@
 source "$(dirname "$0")/lib.sh"
 source "$LIB/scripted.sh"
 
-# RoCE's opcode follows the UDP header, and 0x11 acknowledges. Nothing else goes to band 4.
+# RoCE's opcode follows the UDP header, and 0x11 acknowledges.
 drop_acknowledgements() {
-	defer on_server "tc qdisc del dev eth0 root"
-	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
-		tc qdisc add dev eth0 parent 1:4 netem loss 100% &&
-		tc filter add dev eth0 parent 1: protocol ip u32 match ip protocol 17 0xff \
-			match ip dport 4791 0xffff match u8 0x11 0xff at 28 flowid 1:4"
+	add_netem server 0 "loss 100%" "match ip protocol 17 0xff match ip dport 4791 0xffff match u8 0x11 0xff at 28"
 }
 
-# The queue stays. Removing it drops packets in a way that rxe takes for a broken queue pair.
 restore_acknowledgements() {
-	on_server "tc filter del dev eth0 parent 1:"
+	change_netem server 0 "loss 0%" "$MATCHING_PACKETS"
 }
 
 has_waited_for_request() {

@@ -14,5 +14,6 @@ source /lab/guest/on-server.sh
 source "$LIB/adapter.sh"
 source "$LIB/mounts.sh"
 source "$LIB/data.sh"
+source "$LIB/queues.sh"
 source "$LIB/faults.sh"
 source "$LIB/capture.sh"

@@ -38,11 +38,10 @@ container() {
 	local job
 	use_namespace
 	"${INSIDE[@]}" ip neighbour replace "$SERVER2" dev eth1 lladdr 52:54:00:00:02:01 nud permanent
-	on_server "tc qdisc add dev eth1 root netem limit 100000"
-	defer on_server "tc qdisc del dev eth1 root"
+	add_netem server 1
 	nfs_mount 3 rdma,nolock "$SERVER2"
 
-	on_server "tc qdisc change dev eth1 root netem limit 100000 loss 100%"
+	change_netem server 1 "loss 100%"
 	mkdir "$DIR/made" &
 	job=$!
 	pause 18
@@ -53,7 +52,7 @@ container() {
 		pause 12
 		"${INSIDE[@]}" ip route add "${SERVER2%.*}.0/24" dev eth1
 	fi
-	on_server "tc qdisc change dev eth1 root netem limit 100000 loss 0%"
+	change_netem server 1 "loss 0%"
 	wait_until 15 "the call to finish" has_ended "$job"
 	wait "$job"
 	nfs_unmount reconnected

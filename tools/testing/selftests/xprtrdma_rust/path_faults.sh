@@ -52,14 +52,13 @@ small_mtu() {
 # The replies to the small calls keep the server's rxe from giving up on the WRITE's Read chunk.
 large_call_among_small_ones() {
 	new_entry "$SERVER" "$PATH1" "$PATH2"
+	add_netem client 0 "" "$LARGE_PACKETS"
 	nfs_mount 4.2
 	await_connections 1 "$PATH1"
 	head -c 64k /dev/urandom >"$SCRATCH/large"
 	clear_log
 
-	defer on_server "tc qdisc del dev eth0 ingress"
-	on_server "tc qdisc add dev eth0 ingress &&
-		tc filter add dev eth0 ingress protocol ip u32 match u16 0x1000 0x1000 at 2 action drop"
+	change_netem client 0 "loss 100%" "$MATCHING_PACKETS"
 	dd if="$SCRATCH/large" of="$DIR/large" bs=64k oflag=direct status=none &
 	wait_until 15 "the path to be left" with_call connections_are 1 "path: $PATH2"
 	wait $!

@@ -7,7 +7,7 @@ FAIL_SUNRPC=/sys/kernel/debug/fail_sunrpc
 
 # delay_server MILLISECONDS: holds back all that the server sends, so that calls stay in flight.
 delay_server() {
-	on_server "tc qdisc add dev eth0 root netem delay $1ms limit 100000"
+	add_netem server 0 "delay $1ms"
 	tell_adapter set server0 delay_ms "$1"
 	DELAYED=yes
 	defer stop_delay
@@ -17,7 +17,7 @@ stop_delay() {
 	[[ $DELAYED ]] || return 0
 	DELAYED=
 	tell_adapter set server0 delay_ms 0
-	on_server "tc qdisc del dev eth0 root"
+	remove_netem server 0
 }
 
 # Prepares fail_sunrpc for inject_disconnect.

@@ -7,7 +7,7 @@
 # four files twice. The first changes are a WRITE, a truncation, a REMOVE and a RENAME. Prints the
 # seconds that this took, and returns once the held packets have arrived.
 change_twice() {
-	python3 -IS - "$DIR" "$1" <<-'END'
+	python3 -IS - "$DIR" "$1" "parent $ALL_PACKETS netem $QUEUE_LIMIT" <<-'END'
 		import os, sys, time
 		from concurrent.futures import ThreadPoolExecutor
 		os.chdir(sys.argv[1])
@@ -17,7 +17,7 @@ change_twice() {
 		    os.pwrite(file, data, 0)
 		    return file
 		def delay(seconds):
-		    assert not os.system(f"tc qdisc change dev eth0 root netem limit 100000 delay {seconds}s")
+		    assert not os.system(f"tc qdisc change dev eth0 {sys.argv[3]} delay {seconds}s")
 		written, truncated = create("written", b"---"), create("truncated", b"OLD")
 		for name in "removed", "renamed":
 		    os.mkdir(name)

@@ -8,14 +8,12 @@ CLIENT1=192.0.2.2 SERVER2=198.51.100.1 CLIENT2=198.51.100.2
 
 # Silently loses all that the server sends. Taking a link down would tell the device at once.
 mute_server() {
-	on_server "tc qdisc add dev eth0 root netem loss 100%"
-	defer on_server "tc qdisc del dev eth0 root"
+	add_netem server 0 "loss 100%"
 	set_adapter server0 loss 100
 }
 
-# The qdisc stays: rxe would stop a queue pair that sent while it was being deleted.
 unmute_server() {
-	on_server "tc qdisc change dev eth0 root netem loss 0%"
+	change_netem server 0 "loss 0%"
 	tell_adapter set server0 loss 0
 }
 
@@ -47,15 +45,13 @@ interface_is_up() {
 
 # allow_matching_loss U32_MATCH...: link 1 can then lose those of the server's IP packets.
 allow_matching_loss() {
-	defer on_server "tc qdisc del dev eth0 root"
-	on_server "tc qdisc add dev eth0 root handle 1: prio bands 4 &&
-		tc qdisc add dev eth0 parent 1:4 handle 4: netem &&
-		tc filter add dev eth0 parent 1: protocol ip u32 $* flowid 1:4"
+	add_netem server 0 "" "$*"
 }
 
 # Those of 4,096 to 8,191 bytes, as a small MTU would.
+LARGE_PACKETS="match u16 0x1000 0x1000 at 2"
 allow_large_loss() {
-	allow_matching_loss match u16 0x1000 0x1000 at 2
+	allow_matching_loss "$LARGE_PACKETS"
 }
 
 # Those to queue pair 1, the connection manager's, so that only new connections fail.
@@ -65,5 +61,5 @@ allow_handshake_loss() {
 
 # set_matching_loss PERCENT
 set_matching_loss() {
-	on_server "tc qdisc change dev eth0 parent 1:4 handle 4: netem loss $1%"
+	change_netem server 0 "loss $1%" "$MATCHING_PACKETS"
 }

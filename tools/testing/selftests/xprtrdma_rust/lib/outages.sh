@@ -50,22 +50,14 @@ crash_server() {
 	on_server "rpc.nfsd 0 && nfsd_start"
 }
 
-# in_both_guests COMMAND
-in_both_guests() {
-	on_server "$1"
-	$1
-}
-
-# allow_cut 0|1: prepares a link for cut_link, while it is idle. A packet that is sent while a qdisc
-# is being added or deleted is dropped, and rxe then stops its queue pair.
+# allow_cut 0|1: prepares a link for cut_link.
 allow_cut() {
-	in_both_guests "tc qdisc add dev eth$1 root netem limit 100000"
-	defer in_both_guests "tc qdisc del dev eth$1 root"
+	add_netem "server client" "$1"
 }
 
 # set_loss 0|1 PERCENT: silently loses that share of the packets in both directions.
 set_loss() {
-	in_both_guests "tc qdisc change dev eth$1 root netem limit 100000 loss $2%"
+	change_netem "server client" "$1" "loss $2%"
 	tell_adapter set "client$1" loss "$2"
 	tell_adapter set "server$1" loss "$2"
 }

@@ -93,7 +93,7 @@ get_dropped() {
 		REPLY=$(adapter count client0 retries)
 		return
 	fi
-	[[ $(tc -s qdisc show dev eth0) =~ "dropped "([0-9]+) ]]
+	[[ $(tc -s qdisc show dev eth0 parent "$ALL_PACKETS") =~ "dropped "([0-9]+) ]]
 	REPLY=${BASH_REMATCH[1]}
 }
 
