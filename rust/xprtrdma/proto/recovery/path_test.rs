@@ -229,6 +229,22 @@ impl<P: Path> Recovery<P> {
         now: Millis,
     ) {
         let (service, started) = (self.service(), test.started);
+        // This comes first, or a path to another server would be reported as up in between.
+        if let (Outcome::Passed(comparison), true) = (outcome, role.identify) {
+            let known = path.with(|state| state.verdict(service).identity);
+            let is_current = self.connection.as_ref().is_some_and(|c| c.path.is(path));
+            let identity = match comparison {
+                Some(Comparison::Same) => test.reference.unwrap_or(Identity::Assumed),
+                Some(Comparison::Different) => Identity::Other,
+                _ if known == Identity::Other => Identity::Other,
+                None if test.reference.is_none() && is_current => Identity::Assumed,
+                // It has just carried the held calls, whose own file may be the one that is gone.
+                _ if self.wanted(now).is_some_and(|w| w.is_over(path)) => Identity::Same,
+                Some(Comparison::Inconclusive) | None => Identity::Unproven,
+            };
+            self.note_identity(path, identity, now);
+        }
+
         path.with(|state| {
             // Any other time is that of a later test, or a hold-down that began meanwhile.
             if state.next_test == reserved_until(started, test.patience) {
@@ -270,21 +286,6 @@ impl<P: Path> Recovery<P> {
                 state.found_dead = Some(started);
             }
         });
-
-        if let (Outcome::Passed(comparison), true) = (outcome, role.identify) {
-            let known = path.with(|state| state.verdict(service).identity);
-            let is_current = self.connection.as_ref().is_some_and(|c| c.path.is(path));
-            let identity = match comparison {
-                Some(Comparison::Same) => test.reference.unwrap_or(Identity::Assumed),
-                Some(Comparison::Different) => Identity::Other,
-                _ if known == Identity::Other => Identity::Other,
-                None if test.reference.is_none() && is_current => Identity::Assumed,
-                // It has just carried the held calls, whose own file may be the one that is gone.
-                _ if self.wanted(now).is_some_and(|w| w.is_over(path)) => Identity::Same,
-                Some(Comparison::Inconclusive) | None => Identity::Unproven,
-            };
-            self.note_identity(path, identity, now);
-        }
     }
 
     /// `test` is over, whatever has come of it.

@@ -165,6 +165,21 @@ wrong_server_with_same_root() {
 	expect_logged "path $wrong: up again" -eq 0
 }
 
+late_wrong_server() {
+	local wrong="$CLIENT2 $OTHER"
+	need_rust multipath
+	start_other_server
+	new_entry "$SERVER" "$PATH1" "$wrong"
+	add_netem client 1 "loss 100%"
+	clear_log
+	nfs_mount_several 3 2
+	wait_until 30 "$wrong to be down" with_call status_has 1 "path $(over "$wrong") state=down *"
+	remove_netem client 1
+	wait_until 60 "the verdict on $wrong" with_call has_logged "path $wrong: refused: it leads to another server"
+	expect_logged "path $wrong: up again" -eq 0
+	nfs_unmount reconnected
+}
+
 add_case "a path that loses large packets is left, and returns when it carries them" small_mtu
 add_case "so is one that loses a WRITE while small calls go on" large_call_among_small_ones
 add_case "without an entry, the log names the MTU" small_mtu_without_entry
@@ -172,4 +187,5 @@ add_case "15 dead paths come before the live one" dead_paths
 add_case "another mount has the wrong port" wrong_port
 add_case "a path leads to another server" wrong_server
 add_case "a path leads to another server with the same root directory" wrong_server_with_same_root
+add_case "a path that was down turns out to lead to another server" late_wrong_server
 run_cases
