@@ -117,6 +117,11 @@ bool rust_ext_rdma_id_is_roce(struct rdma_cm_id *id)
 	return rdma_protocol_roce(id->device, id->port_num);
 }
 
+bool rust_ext_rdma_id_has_ib_cm(struct rdma_cm_id *id)
+{
+	return rdma_cap_ib_cm(id->device, id->port_num);
+}
+
 int rust_ext_ib_mtu_enum_to_int(enum ib_mtu mtu)
 {
 	return ib_mtu_enum_to_int(mtu);

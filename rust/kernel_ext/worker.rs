@@ -96,7 +96,7 @@ unsafe extern "C" fn run<J: Job>(work: *mut bindings::work_struct) {
 
 /// Has a kernel worker run `f`, and waits for that. A user's task of low priority can so use a mutex
 /// without keeping others waiting for as long as it is preempted.
-pub(crate) fn run_and_wait<F: FnMut() + Send>(mut f: F) {
+pub fn run_and_wait<F: FnMut() + Send>(mut f: F) {
     /// # Safety
     ///
     /// `f` must point to an `F` that nothing else uses during the call.

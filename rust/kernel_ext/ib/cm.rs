@@ -203,6 +203,10 @@ unsafe extern "C" fn handle_event(
         bindings::RDMA_CM_EVENT_ROUTE_ERROR => Err(ConnectError::Route),
         bindings::RDMA_CM_EVENT_UNREACHABLE => Err(ConnectError::Unreachable),
         bindings::RDMA_CM_EVENT_REJECTED => Err(ConnectError::Rejected(rejection(event.status))),
+        // Only an identifier without a queue pair gets this one.
+        bindings::RDMA_CM_EVENT_CONNECT_RESPONSE => {
+            Err(ConnectError::Rejected(Rejection::Other(0)))
+        }
         bindings::RDMA_CM_EVENT_CONNECT_ERROR => Err(ConnectError::Handshake(event.status)),
         bindings::RDMA_CM_EVENT_DISCONNECTED => Err(ConnectError::Lost(CmEvent::Disconnected)),
         bindings::RDMA_CM_EVENT_ADDR_CHANGE => Err(ConnectError::Lost(CmEvent::AddressChanged)),

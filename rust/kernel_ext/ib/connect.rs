@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     bindings,
-    compat::ECONNREFUSED,
+    compat::{ECONNREFUSED, EOPNOTSUPP},
     net::{raw_address, Namespace},
 };
 use core::{net::SocketAddr, ptr};
@@ -46,6 +46,10 @@ pub struct ConnectingId(ConnectedId);
 /// The route of the identifier is resolved, and it has no queue pair.
 #[doc(alias = "rdma_resolve_route")]
 pub struct ResolvedId(CmId);
+
+/// A connection request without a queue pair, which can only show whether the peer answers.
+/// Dropping it withdraws the request.
+pub struct UnboundRequest(CmId);
 
 /// What [`ResolvingId::start`] looks for.
 pub struct RouteConfig {
@@ -180,6 +184,35 @@ impl ResolvedId {
             Err(ENOMEM) => Err(ENOMEM.into()),
             Err(error) => Err(ConnectError::Handshake(error.to_errno())),
         }
+    }
+
+    /// Sends a connection request that needs nothing on the device. It is meant for a closed port.
+    ///
+    /// iWARP cannot do that, and fails with `EOPNOTSUPP` before it has sent anything.
+    pub fn request_without_qp(self) -> Result<UnboundRequest, ConnectError> {
+        let id = self.0.as_raw();
+        // SAFETY: The identifier is resolved by the invariants, so it is bound to a port.
+        if !unsafe { bindings::rdma_id_has_ib_cm(id) } {
+            return Err(EOPNOTSUPP.into());
+        }
+        // SAFETY: The parameters are integers and a pointer, for which zero is valid.
+        let mut parameters: bindings::rdma_conn_param = unsafe { core::mem::zeroed() };
+        // No connection has this number. The peer's `cm_match_req()` would end one that had.
+        parameters.qp_num = 1;
+        // SAFETY: The identifier has a route. Without a queue pair, it takes the number given here.
+        match to_result(unsafe { bindings::rdma_connect(id, &raw mut parameters) }) {
+            Ok(()) => Ok(UnboundRequest(self.0)),
+            Err(ENOMEM) => Err(ENOMEM.into()),
+            Err(error) => Err(ConnectError::Handshake(error.to_errno())),
+        }
+    }
+}
+
+impl UnboundRequest {
+    /// Succeeds while there is no answer. Any answer is [`ConnectError::Rejected`]: an acceptance,
+    /// which cannot be followed up, has the reason 0.
+    pub fn poll(&self) -> Result<(), ConnectError> {
+        self.0.has_reached(Stage::Established).map(drop)
     }
 }
 

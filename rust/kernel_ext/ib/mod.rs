@@ -36,6 +36,7 @@ pub use cm::{CmEvent, CmEventHandler, ConnectError, Rejection};
 pub use completion::{CompletionContext, Failure, Handler, Invalidation, WcStatus, Work};
 pub use connect::{
     ConnectConfig, ConnectedId, ConnectingId, Poll, ResolvedId, ResolvingId, RouteConfig,
+    UnboundRequest,
 };
 pub use counts::{counts, ResourceCounts};
 pub use dma::RecvBuffer;

@@ -13,7 +13,7 @@ use crate::{
     bindings,
     loan::{Access, Backing, Lender, Span},
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ptr};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
@@ -406,6 +406,31 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
                 ..XdrBuf::outgoing(self.slot).ok_or(EFAULT)?
             })
         }
+    }
+
+    fn raw_head(&self) -> Option<*mut [u8]> {
+        // SAFETY: The request is pinned for as long as we exist.
+        let own = &unsafe { self.slot.buffers() }?.call;
+        // SAFETY: The request is valid, and the pin keeps this field as it is.
+        let head = unsafe { (*self.slot.as_raw()).rq_snd_buf.head[0] };
+        let (start, len) = (head.iov_base.cast::<u8>(), head.iov_len);
+        (own.contains(start, len) && !self.slot.lender.is_owed())
+            .then(|| ptr::slice_from_raw_parts_mut(start, len))
+    }
+
+    /// What comes before the call's payload, in place. It is `None` if that lies outside the slot's
+    /// buffer, or any of the call's memory is on loan.
+    pub fn head(&self) -> Option<&[u8]> {
+        // SAFETY: The slot's buffer is initialised. The pin keeps the task from writing it, and it is
+        // only ever lent for reading.
+        self.raw_head().map(|head| unsafe { &*head })
+    }
+
+    /// The same, for changing. SUNRPC undoes a change when it encodes the call again.
+    pub fn head_mut(&mut self) -> Option<&mut [u8]> {
+        // SAFETY: The slot's buffer is initialised, and the pin keeps the task away from it. No loan
+        // is out, and a new one needs a span, which borrows `self`.
+        self.raw_head().map(|head| unsafe { &mut *head })
     }
 
     /// The length of the room for the reply's payload.

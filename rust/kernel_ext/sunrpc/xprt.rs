@@ -41,6 +41,7 @@ pub struct Xprt<T: Transport> {
     pub(super) connect_work: Opaque<bindings::delayed_work>,
     pub(super) put_work: Opaque<bindings::work_struct>,
     timeout: bindings::rpc_timeout,
+    has_connect_timeout: bool,
     handles: Lender,
     pub(super) switch_id: Atomic<u32>,
     pub(super) strings: Strings,
@@ -152,6 +153,8 @@ impl<T: Transport> Xprt<T> {
         unsafe { (&raw mut (*this).data).write(data) };
         // SAFETY: As for `slots`.
         unsafe { (&raw mut (*this).state).write(state) };
+        // SAFETY: The allocation is ours alone.
+        unsafe { (*this).has_connect_timeout = arguments.connect_timeout != 0 };
         // SAFETY: The allocation is ours alone. It is zeroed, which initialises the other fields.
         unsafe { ((*this).timeout.to_initval, (*this).timeout.to_maxval) = (timeout, timeout) };
         // SAFETY: All fields are initialised now.
@@ -281,6 +284,12 @@ impl<T: Transport> Xprt<T> {
     /// Whether it is the transport that its client was made with.
     pub fn is_main(&self) -> bool {
         peek!(self, main)
+    }
+
+    /// Whether its user asked for a time limit on connecting when it was set up. Of NFS's clients,
+    /// only those for pNFS data servers of version 3 do: see `nfs3_set_ds_client()`.
+    pub fn has_connect_timeout(&self) -> bool {
+        self.has_connect_timeout
     }
 
     /// A number that the transports of one client have in common, once they have been asked to connect.
