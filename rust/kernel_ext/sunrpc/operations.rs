@@ -261,6 +261,22 @@ impl<T: Transport> Operations<T> {
             let id = unsafe { bindings::rpc_clnt_switch_id(client) };
             xprt.switch_id.store(id, Relaxed);
         }
+        // A task whose timer ran out during a long connect has waited for the send lock since, and
+        // so has missed the error. One that gives up on an error must not sit through another.
+        let error = xprt.connect_error.xchg(0, Relaxed);
+        // SAFETY: The task is the running one.
+        let (flags, start) = unsafe { (u32::from((*task).tk_flags), (*task).tk_start) };
+        let gives_up = flags & bindings::RPC_TASK_SOFTCONN != 0;
+        if error != 0 && gives_up && start <= xprt.connect_asked.load(Relaxed) {
+            // SAFETY: The transport is live.
+            unsafe { bindings::xprt_clear_connecting(raw) };
+            // SAFETY: The transport is live. `xprt_connect()` has put the task on that queue.
+            return unsafe { bindings::xprt_wake_pending_tasks(raw, error) };
+        }
+        // SAFETY: `ktime_get()` has no requirements.
+        let now = unsafe { kernel::bindings::ktime_get() };
+        xprt.connect_asked.store(now, Relaxed);
+
         let delay = msecs_to_jiffies(T::connect_delay(xprt));
         // SAFETY: The transport is live, and any recent value of this aligned integer will do.
         let delay = delay.min(unsafe { (&raw const (*raw).max_reconnect_timeout).read_volatile() });
@@ -302,7 +318,10 @@ impl<T: Transport> Operations<T> {
                 unsafe { set_connected(raw) };
                 EAGAIN
             }
-            Err(error) => error,
+            Err(error) => {
+                xprt.connect_error.store(error.to_errno(), Relaxed);
+                error
+            }
         };
         // Before unlocking, or a close that is waiting could wake the tasks with a vaguer error.
         // SAFETY: The transport is live.

@@ -44,6 +44,10 @@ pub struct Xprt<T: Transport> {
     has_connect_timeout: bool,
     handles: Lender,
     pub(super) switch_id: Atomic<u32>,
+    /// When the last connect was asked for.
+    pub(super) connect_asked: Atomic<i64>,
+    /// The error of that connect, until the next is asked for.
+    pub(super) connect_error: Atomic<c_int>,
     pub(super) strings: Strings,
     pub(super) slots: KVVec<Slot>,
     pub(super) buffer_pool: BufferPool,

@@ -41,6 +41,7 @@ TEST_PROGS += physical.sh
 TEST_PROGS += nfstest.sh
 TEST_PROGS += kerberos.sh
 TEST_PROGS += failed_connects.sh
+TEST_PROGS += referral.sh
 TEST_PROGS += neighbours.sh
 TEST_PROGS += netem.sh
 TEST_PROGS += other_servers.sh
