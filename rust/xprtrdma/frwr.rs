@@ -77,24 +77,22 @@ fn count_invalidations(conn: &Connection, posted: Result<u32>) {
     }
 }
 
-/// Fails a connection whose fences will not finish. The teardown fences by destroying the MRs.
-///
-/// The replies that wait for those fences are dropped now. Each pins its request, and a killed task
-/// waits for that pin before it lets go of the send lock, which the teardown needs.
+/// Fails a connection whose fences will not finish. The teardown fences by destroying the MRs, and
+/// then delivers the replies that have waited for that.
 pub(crate) fn fail_connection(conn: &Connection, cause: Cause) {
     conn.health().fail(cause);
-    drop_replies(conn, |_| true);
+    release_blocked_tasks(conn);
 }
 
 /// Drops the replies whose tasks have been killed, and wait for the pin. `buf_free` then waits for
 /// the fence instead, and that wait has a limit.
+///
+/// Such a task may hold the send lock, which the teardown needs. Nothing tells us when a task begins
+/// to wait, so this has to be repeated for as long as the connection has calls, also after its end.
 pub(crate) fn release_blocked_tasks(conn: &Connection) {
-    drop_replies(conn, |reply| reply.rqst.blocks_task());
-}
-
-fn drop_replies(conn: &Connection, is_unwanted: fn(&mut Reply) -> bool) {
+    let blocking = |fence: &mut Fence| fence.reply.take_if(|reply| reply.rqst.blocks_task());
     // Each is dropped without the lock.
-    let take = || (conn.lock_sq()).take_from_fence(|fence| fence.reply.take_if(is_unwanted));
+    let take = || conn.lock_sq().take_from_fence(blocking);
     core::iter::from_fn(take).for_each(drop);
 }
 

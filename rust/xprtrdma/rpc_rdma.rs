@@ -49,9 +49,8 @@ impl ib::Handler for ConnectionState {
         let conn = completion.qp();
         trace::completion(conn.xprt().id(), c"receive", c"done");
         conn.set_heard();
-        if !conn.health().has_ended() {
-            reply_handler(completion, buffer, invalidation);
-        }
+        // Also after the connection's end: a call whose reply is dropped would run twice.
+        reply_handler(completion, buffer, invalidation);
     }
 
     #[inline]
@@ -92,7 +91,10 @@ fn reply_handler(
     };
     let xid = reply.xid;
     let Some(rqst) = conn.xprt().lookup_rqst(xid.0) else {
-        report_stray(conn, xid);
+        // A call that has timed out has ended the connection, and takes no reply.
+        if !conn.health().has_ended() {
+            report_stray(conn, xid);
+        }
         return end_unmatched(completion, Some(xid), buffer, invalidation);
     };
 
@@ -142,16 +144,19 @@ fn apply_grant(
     reply: &CheckedReply,
 ) {
     let (conn, xprt) = (completion.qp(), completion.qp().xprt());
+    let is_first = completion.state().count_reply();
+    if is_first {
+        conn.set_answered();
+    }
+    if conn.health().has_ended() {
+        return;
+    }
+
     let (current, max) = (xprt.credits(), conn.params().limits.max_calls);
     let credits = new_credits(current, max, &reply.outcome, |c| post_recvs(completion, c));
-
-    let is_first = completion.state().count_reply();
     // Not for every reply, which would use up the rate limit and hide other messages.
     if matches!(reply.outcome, Ok(Checked { grant: 0, .. })) && (credits.is_some() || is_first) {
         report_no_credits(conn, reply.xid);
-    }
-    if is_first {
-        conn.set_answered();
     }
     if let Some(credits) = credits {
         xprt.set_credits(credits);
@@ -163,6 +168,10 @@ fn apply_grant(
 #[inline(never)]
 fn receive_other(completion: &mut Completion<'_>, message: Result<Message<'_>, Fault>) {
     let (conn, xprt) = (completion.qp(), completion.qp().xprt());
+    // No reply to a callback could be sent any more.
+    if conn.health().has_ended() {
+        return;
+    }
     let (xid, call) = match message {
         Ok(Message::Callback { xid, call }) => (xid, Some(call)),
         Ok(Message::ChunkedCallback(xid)) => (xid, None),

@@ -513,6 +513,8 @@ impl<'a, T: Transport> SendingRqst<'a, T> {
         self.slot
             .connect_cookie
             .store(self.xprt.connect_cookie(), Relaxed);
+        let connection = self.xprt.connection.load(Relaxed);
+        self.slot.answerable_on.store(connection, Relaxed);
         self.slot.enter(Phase::Sent);
         core::mem::forget(self);
     }

@@ -54,7 +54,7 @@ impl<T: Transport> Operations<T> {
         },
         buf_alloc: Some(Self::buf_alloc),
         buf_free: Some(Self::buf_free),
-        prepare_request: None,
+        prepare_request: Some(Self::prepare_request),
         send_request: Some(Self::send_request),
         abort_send_request: None,
         wait_for_reply_request: Some(Self::wait_for_reply),
@@ -170,6 +170,16 @@ impl<T: Transport> Operations<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// `rqst` must be a request in use of a live transport.
+    unsafe extern "C" fn prepare_request(rqst: *mut rpc_rqst, _: *mut bindings::xdr_buf) -> c_int {
+        // `call_encode()` gets here before it puts the call back where a reply can find it.
+        // SAFETY: Every request of the transport is one of its slots.
+        unsafe { Slot::from_raw(rqst) }.forgo_reply();
+        0
+    }
+
     /// Stands in for the `rq_release_snd_buf` that the slot has saved.
     ///
     /// # Safety
@@ -207,6 +217,62 @@ impl<T: Transport> Operations<T> {
         }
         // SAFETY: This is that operation, and `slot` is the task's.
         unsafe { wait::for_reply(task, slot) };
+        // SAFETY: The task is the running one, and has just been put to sleep.
+        unsafe { Self::intercept_waking(task, slot) };
+    }
+
+    /// Has `task` run [`Self::woken`] in place of the callback that it has gone to sleep with.
+    ///
+    /// # Safety
+    ///
+    /// `task` must be running, and `slot` its request.
+    #[inline]
+    unsafe fn intercept_waking(task: *mut rpc_task, slot: &Slot) {
+        // SAFETY: Only the running task uses either field.
+        unsafe { *slot.callback.get() = (*task).tk_callback.replace(Self::woken) };
+    }
+
+    /// Settles whether a task that was woken with an error still gets its reply. From an error,
+    /// `call_status()` goes on to send the call again, even if the reply has come since.
+    ///
+    /// # Safety
+    ///
+    /// `task` must be running, and have been through [`Self::intercept_waking`] with its request.
+    unsafe extern "C" fn woken(task: *mut rpc_task) {
+        // SAFETY: The task was waiting for a reply, so it has a request.
+        let (xprt, slot) = unsafe { Self::owners((*task).tk_rqstp) };
+        // SAFETY: The task is the running one, and on no queue.
+        let status = unsafe { (*task).tk_status };
+        let sleeps_on = status < 0
+            && xprt.with_queue_lock(|| {
+                // SAFETY: `queue_lock` guards the field.
+                if unsafe { (*slot.as_raw()).rq_reply_bytes_recvd } != 0 {
+                    // SAFETY: The task is the running one, and on no queue.
+                    unsafe { (*task).tk_status = 0 };
+                    return false;
+                }
+                // `xprt_request_wait_receive()` wakes a task as soon as a close has begun. The drain
+                // may yet find the reply, and `xprt_disconnect_done()` takes this lock after it.
+                xprt.with_transport_lock(|| {
+                    let is_draining = xprt.is_connected() && xprt.awaits_reply(slot);
+                    if status != ENOTCONN.to_errno() || !is_draining {
+                        slot.forgo_reply();
+                        return false;
+                    }
+                    // SAFETY: The task is the running one, and on no queue.
+                    unsafe { (*task).tk_status = 0 };
+                    // SAFETY: It has a request on the receive queue, and we hold `queue_lock`.
+                    unsafe { bindings::xprt_wait_for_reply_request_def(task) };
+                    // SAFETY: The task is the running one, and `slot` its request.
+                    unsafe { Self::intercept_waking(task, slot) };
+                    true
+                })
+            });
+        // SAFETY: Only the running task uses the field.
+        if let (false, Some(callback)) = (sleeps_on, unsafe { *slot.callback.get() }) {
+            // SAFETY: The callback gets the call that was meant for it.
+            unsafe { callback(task) };
+        }
     }
 
     /// # Safety
@@ -302,6 +368,7 @@ impl<T: Transport> Operations<T> {
             unsafe { Xprt::<T>::from_raw(work.byte_sub(offset_of!(Xprt<T>, connect_work)).cast()) };
         let raw = xprt.as_raw();
 
+        xprt.connection.add(1u64, Relaxed);
         // `connect` has passed `XPRT_LOCKED` to this work.
         let connect = || memalloc::without_fs(|| xprt.with_send_lock(T::connect));
         let result = if xprt.is_swapping() {

@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{bindings, loan::Span};
 use core::{ptr::NonNull, slice};
-use kernel::{prelude::*, sync::atomic::Relaxed, time::Delta};
+use kernel::{prelude::*, time::Delta};
 
 impl<T: Transport> Xprt<T> {
-    /// Pins the call with this XID, if it was sent on the present connection and nobody else has.
+    /// Pins the call with this XID, if it waits for a reply on the present connection and nobody
+    /// else has. A connection is present until [`Transport::close`] has drained it.
     #[doc(alias = "xprt_lookup_rqst")]
     pub fn lookup_rqst(&self, xid: u32) -> Option<PinnedRqst<T>> {
         let raw = self.as_raw();
@@ -24,8 +25,7 @@ impl<T: Transport> Xprt<T> {
             let slot = unsafe { Slot::from_raw(rqst.as_ptr()) };
 
             if slot.advance(Phase::Sent, Phase::Pinned) {
-                // Once the connection starts to close, the task may have encoded the call anew.
-                if slot.connect_cookie.load(Relaxed) == self.connect_cookie() {
+                if self.awaits_reply(slot) {
                     // SAFETY: We hold the queue lock, and the request is on the receive queue.
                     unsafe { bindings::xprt_pin_rqst(rqst.as_ptr()) };
                     return Some(NonNull::from(slot));
@@ -119,7 +119,10 @@ impl<T: Transport> Drop for PinnedRqst<T> {
     fn drop(&mut self) {
         let (rqst, task) = (self.rqst(), self.task());
         self.xprt.with_queue_lock(|| {
-            if let Some(len) = self.outcome {
+            // A task that has timed out meanwhile will send the call again whatever we do, so that
+            // has to stay in flight.
+            let is_awaited = self.xprt.awaits_reply(self.raw_slot());
+            if let Some(len) = self.outcome.filter(|_| is_awaited) {
                 self.raw_slot().enter(Phase::Assigned);
                 // SAFETY: We hold the queue lock, and the pinned request is on the receive queue.
                 unsafe { bindings::xprt_complete_rqst(task, len) };

@@ -50,6 +50,11 @@ pub(super) struct Slot {
     phase: Atomic<u32>,
     /// The connection on which the call was sent or the callback came.
     pub(super) connect_cookie: Atomic<u32>,
+    /// The `Xprt::connection` from which the call takes a reply, or 0. Its task takes that back
+    /// before it gives up the call's memory or encodes the call again.
+    pub(super) answerable_on: Atomic<u64>,
+    /// The real `tk_callback`, while ours stands in for it. Only the slot's task uses it.
+    pub(super) callback: UnsafeCell<Option<unsafe extern "C" fn(*mut bindings::rpc_task)>>,
     /// Whether the callback stands in for one that the transport has refused.
     pub(super) refused: AtomicFlag,
     /// How its task is to wait, once SUNRPC takes the call for sent. See `wait.rs`.
@@ -96,6 +101,12 @@ impl Slot {
         self.phase.cmpxchg(from as u32, to as u32, Full).is_ok()
     }
 
+    /// Keeps any reply from the call until it is sent again. It still counts as in flight.
+    #[inline]
+    pub(super) fn forgo_reply(&self) {
+        self.answerable_on.store(0, Relaxed);
+    }
+
     /// Ends the caller's turn with the slot.
     #[inline]
     pub(super) fn enter(&self, phase: Phase) {
@@ -127,6 +138,8 @@ impl Slots {
             index,
             phase: Atomic::new(Phase::Free as u32),
             connect_cookie: Atomic::new(0),
+            answerable_on: Atomic::new(0),
+            callback: UnsafeCell::new(None),
             refused: AtomicFlag::new(false),
             hold: Atomic::new(0),
             shortest_wait: Atomic::new(0),
@@ -155,6 +168,13 @@ impl<T: Transport> Xprt<T> {
     pub(super) fn assign(&self, free: &FreeSlot) -> Option<&Slot> {
         let slot = self.slots.get(free.0)?;
         slot.advance(Phase::Free, Phase::Assigned).then_some(slot)
+    }
+
+    /// Whether the call of `slot` was sent on the present connection, and is still as it was sent.
+    #[inline]
+    pub(super) fn awaits_reply(&self, slot: &Slot) -> bool {
+        let connection = slot.answerable_on.load(Relaxed);
+        connection != 0 && connection == self.connection.load(Relaxed)
     }
 
     /// Whether `slot` has a call that is being sent, or was sent and is not complete.

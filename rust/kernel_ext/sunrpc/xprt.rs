@@ -44,6 +44,9 @@ pub struct Xprt<T: Transport> {
     has_connect_timeout: bool,
     handles: Lender,
     pub(super) switch_id: Atomic<u32>,
+    /// The number of connects that have begun, and so that of the present connection. Unlike
+    /// `connect_cookie`, it stays as it is while that connection is being closed.
+    pub(super) connection: Atomic<u64>,
     /// When the last connect was asked for.
     pub(super) connect_asked: Atomic<i64>,
     /// The error of that connect, until the next is asked for.
