@@ -192,6 +192,17 @@ u64 rust_ext_get_random_u64(void)
 	return get_random_u64();
 }
 
+bool rust_ext_current_is_worker(void)
+{
+	return current->flags & PF_WQ_WORKER;
+}
+
+void rust_ext_warn_unless_worker(void)
+{
+	WARN_ONCE(!rust_ext_current_is_worker(),
+		  "xprtrdma_rust: a device command outside a kernel worker\n");
+}
+
 struct call_work {
 	struct work_struct work;
 	void (*function)(void *);

@@ -94,8 +94,26 @@ unsafe extern "C" fn run<J: Job>(work: *mut bindings::work_struct) {
     }
 }
 
+/// Whether the current task is a kernel worker, which no signal reaches.
+pub fn is_worker() -> bool {
+    // SAFETY: This only looks at the current task.
+    unsafe { bindings::current_is_worker() }
+}
+
+/// Marks a place that makes or destroys something on an RDMA device. In a debug build it warns
+/// outside a kernel worker: vmw_pvrdma gives a command up when a signal is pending, and siw and erdma
+/// discard the task's signals.
+pub(crate) fn assert_worker() {
+    if cfg!(debug_assertions) {
+        // SAFETY: This only looks at the current task, and logs.
+        unsafe { bindings::warn_unless_worker() };
+    }
+}
+
 /// Has a kernel worker run `f`, and waits for that. A user's task of low priority can so use a mutex
-/// without keeping others waiting for as long as it is preempted.
+/// without keeping others waiting for as long as it is preempted, and any task can use an RDMA device.
+///
+/// No signal ends the wait. It may need a new thread, so memory reclaim must not depend on it.
 pub fn run_and_wait<F: FnMut() + Send>(mut f: F) {
     /// # Safety
     ///

@@ -17,7 +17,7 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{AtomicFlag, Relaxed},
+        atomic::{AtomicFlag, Full, Relaxed},
         Arc,
     },
 };
@@ -53,6 +53,8 @@ pub(crate) struct ConnectionState {
     /// Whether the server has sent anything since the watchdog last looked.
     heard: AtomicFlag,
     sq_room: SqRoom,
+    /// Whether tasks wait for an MR.
+    short_of_mrs: AtomicFlag,
     /// Nobody asks what the routing table's path has carried.
     meter: Option<TrafficMeter>,
 }
@@ -73,6 +75,7 @@ impl ConnectionState {
             had_full_packet: AtomicFlag::new(false),
             heard: AtomicFlag::new(false),
             sq_room: SqRoom::new(),
+            short_of_mrs: AtomicFlag::new(false),
             meter: Path::meter(path)?,
         })
     }
@@ -107,6 +110,25 @@ impl ConnectionState {
     #[inline]
     pub(crate) fn end_stall(&self, accounting: &mut SqAccounting) {
         if accounting.end_stall() {
+            self.xprt().write_space();
+        }
+    }
+
+    /// This is a full barrier, as is putting an MR into the pool. So the caller's next look finds
+    /// that MR, or the [`Self::end_mr_stall`] that follows it finds the flag.
+    pub(crate) fn set_short_of_mrs(&self) {
+        self.short_of_mrs.xchg(true, Full);
+    }
+
+    #[inline]
+    pub(crate) fn is_short_of_mrs(&self) -> bool {
+        self.short_of_mrs.load(Relaxed)
+    }
+
+    /// Lets the tasks try again that have waited for an MR.
+    #[inline]
+    pub(crate) fn end_mr_stall(&self) {
+        if self.is_short_of_mrs() && self.short_of_mrs.xchg(false, Full) {
             self.xprt().write_space();
         }
     }

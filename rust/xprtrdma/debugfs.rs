@@ -88,8 +88,8 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
 fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Result {
     let history = transport.reporter().history();
     writeln!(f, "server: {}", history.server)?;
-    match transport.connection() {
-        Some(conn) => show_connection(&conn, f)?,
+    match transport.with_connection(|conn| show_connection(conn, f)) {
+        Some(result) => result?,
         None => writeln!(f, "state: disconnected")?,
     }
     writeln!(f, "credits: {}", transport.credits().get())?;

@@ -12,34 +12,99 @@ use crate::{
         wire::{Rkey, Segment, Xid},
     },
     trace,
+    xprt::RdmaTransport,
 };
-use kernel::prelude::*;
+use kernel::{
+    prelude::*,
+    sync::atomic::{AtomicFlag, Relaxed},
+    time::Msecs,
+};
 use kernel_ext::{
     ib::{Fencing, IdleRequest, Invalidation, LentRequest},
     loan::Spans,
+    memalloc,
+    sunrpc::{SendLocked, Xprt, XprtHandle},
+    worker::{Job, Worker},
 };
 
+/// How soon a call that found no MR tries again, if none could be made and none has come back.
+const GROW_PAUSE: Msecs = 250;
+
 /// Maps `parts` as one chunk, and appends its segments to the request's.
+///
+/// After `EAGAIN`, tasks wait until an MR has come back or [`MrGrower`] has run.
 #[inline(never)]
 #[doc(alias = "frwr_map")]
 pub(crate) fn map_chunk(
+    xprt: &SendLocked<'_, RdmaTransport>,
     conn: &Connection,
     request: &mut IdleRequest<'_, ConnectionState>,
     kind: &CStr,
     parts: &mut Spans<'_>,
 ) -> Result {
     let xid = request.data().xid();
+    let mut is_stalled = false;
     while parts.has_more() {
-        request.map(parts, xid.0, |chunks, segment| {
+        let mapped = request.map(parts, xid.0, |chunks, segment| {
             trace::chunk(conn.xprt().id(), xid.0, kind, segment.key, segment.len);
             chunks.push(Segment {
                 handle: Rkey(segment.key),
                 length: segment.len,
                 offset: segment.address,
             })
-        })?;
+        });
+        match (mapped, core::mem::take(&mut is_stalled)) {
+            // Look once more, as an MR that has come back just now has woken nobody.
+            (Err(EAGAIN), false) => {
+                xprt.wait_for_buffer_space();
+                conn.set_short_of_mrs();
+                is_stalled = true;
+            }
+            (Err(EAGAIN), true) | (_, false) => mapped?,
+            (_, true) => {
+                conn.end_mr_stall();
+                mapped?;
+            }
+        }
     }
     Ok(())
+}
+
+/// Makes the MRs that calls have not found. Writeback does not depend on it: any one call can do
+/// with those that a connection starts with, and waits for them to come back.
+#[doc(alias = "rpcrdma_mr_refresh_worker")]
+pub(crate) struct MrGrower {
+    xprt: XprtHandle<RdmaTransport>,
+    /// Whether this run ends the pause after one that made nothing.
+    has_paused: AtomicFlag,
+}
+
+impl MrGrower {
+    pub(crate) fn new(xprt: &Xprt<RdmaTransport>) -> Result<Pin<KBox<Worker<Self>>>> {
+        let grower = Self {
+            xprt: xprt.handle(),
+            has_paused: AtomicFlag::new(false),
+        };
+        KBox::pin_init(Worker::new(Ok(grower)), GFP_KERNEL)
+    }
+}
+
+impl Job for MrGrower {
+    fn run(&self) -> Option<Msecs> {
+        let has_paused = self.has_paused.xchg(false, Relaxed);
+        // Writeback may be waiting for the connection's device, also while it is being dropped.
+        memalloc::without_fs(|| {
+            let conn = self.xprt.connection()?;
+            let made = conn.grow_mrs();
+            conn.count_mrs(made);
+            if made == 0 && !has_paused && conn.is_short_of_mrs() {
+                self.has_paused.store(true, Relaxed);
+                return Some(GROW_PAUSE);
+            }
+            conn.end_mr_stall();
+            None
+        })
+    }
 }
 
 /// What waits for a call's memory to be out of the server's reach.
@@ -96,7 +161,7 @@ pub(crate) fn release_blocked_tasks(conn: &Connection) {
     core::iter::from_fn(take).for_each(drop);
 }
 
-/// Gives back the Send Queue entries that were kept for a call's invalidations.
+/// A call's MRs are back in the pool. Gives back the Send Queue entries for their invalidations.
 #[inline(always)]
 fn end_fence(conn: &Connection, wrs: InvWrs) {
     trace::completion(conn.xprt().id(), c"fence", c"done");
@@ -105,6 +170,7 @@ fn end_fence(conn: &Connection, wrs: InvWrs) {
         conn.sq_room().collect(&mut sq);
         conn.end_stall(&mut sq);
     }
+    conn.end_mr_stall();
 }
 
 pub(crate) fn fenced(completion: &mut Completion<'_>, fence: Fence) {

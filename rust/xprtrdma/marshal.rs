@@ -49,7 +49,7 @@ pub(crate) fn send_call(
 
     xprt.sampler().call(&call);
     let mut builder = SendBuilder::new(xprt, conn, call.slot(), Xid(call.xid()))?;
-    match marshal(conn, &mut builder, &mut call, terms.in_chunk) {
+    match marshal(xprt, conn, &mut builder, &mut call, terms.in_chunk) {
         Ok(len) => {
             let expects_reply = call.expects_reply();
             let commit = || call.commit(terms.shortest_wait as Msecs);
@@ -59,6 +59,8 @@ pub(crate) fn send_call(
             }
             Ok(())
         }
+        // No MR is free.
+        Err(EAGAIN) => Err(EAGAIN),
         Err(error) => {
             drop(builder);
             fail_call(xprt, call, error)
@@ -104,6 +106,7 @@ fn lengths(conn: &Connection, buf: &XdrBuf<'_>, pad: Span<'_>) -> XdrLengths {
 /// Lends the server what it needs for the reply, if that will not come inline.
 #[inline(always)]
 fn offer_reply_chunks(
+    xprt: &SendLocked<'_, RdmaTransport>,
     conn: &Connection,
     builder: &mut SendBuilder<'_>,
     call: &mut SendingRqst<'_, RdmaTransport>,
@@ -124,8 +127,9 @@ fn offer_reply_chunks(
 
     let threshold = conn.params().thresholds.recv;
     let (mode, request) = (plan::reply_mode(&lengths, threshold), builder.request());
-    let mut map =
-        |kind, first, rest| frwr::map_chunk(conn, request, kind, &mut Spans::new(first, rest));
+    let mut map = |kind, first, rest| {
+        frwr::map_chunk(xprt, conn, request, kind, &mut Spans::new(first, rest))
+    };
     match mode {
         ReplyMode::Inline => return Ok(mode),
         ReplyMode::WriteChunk if pad.is_empty() => map(c"write", rcv_buf.pages, &[]),
@@ -150,12 +154,13 @@ fn offer_reply_chunks(
 #[inline(always)]
 #[doc(alias = "rpcrdma_marshal_req")]
 fn marshal(
+    xprt: &SendLocked<'_, RdmaTransport>,
     conn: &Connection,
     builder: &mut SendBuilder<'_>,
     call: &mut SendingRqst<'_, RdmaTransport>,
     in_chunk: bool,
 ) -> Result<usize> {
-    let reply = offer_reply_chunks(conn, builder, call)?;
+    let reply = offer_reply_chunks(xprt, conn, builder, call)?;
     let offered = builder.chunks().offered();
 
     let message = call.snd_buf()?;
@@ -175,8 +180,9 @@ fn marshal(
     let [mut head, mut pages, mut tail] = message.parts();
     if mode != CallMode::Inline {
         let request = builder.request();
-        let mut map =
-            |first, rest| frwr::map_chunk(conn, request, c"read", &mut Spans::new(first, rest));
+        let mut map = |first, rest| {
+            frwr::map_chunk(xprt, conn, request, c"read", &mut Spans::new(first, rest))
+        };
         if mode == CallMode::Long {
             map(head, &[pages, tail])?;
             (head, tail) = (head.take(0), tail.take(0));

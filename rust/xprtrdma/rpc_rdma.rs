@@ -67,10 +67,6 @@ impl ib::Handler for ConnectionState {
         trace::completion(conn.xprt().id(), c"failed", failure.status.text());
         frwr::fail_connection(conn, Cause::Work(failure));
     }
-
-    fn mr_allocated(&self) {
-        self.count_mrs(1);
-    }
 }
 
 /// Handles a Send from the server.

@@ -8,7 +8,9 @@ use crate::{
     cause::Cause,
     connect,
     connection::Connection,
-    debugfs, frwr, marshal, mountstats,
+    debugfs,
+    frwr::{self, MrGrower},
+    marshal, mountstats,
     multipath::table::Table,
     proto::{
         credits::Credits,
@@ -30,7 +32,7 @@ use kernel_ext::{
         self, CallbackReply, Class, FreeSlot, SendLocked, SendingRqst, Setup, SlotRequest, Slots,
         Xprt,
     },
-    worker::Worker,
+    worker::{self, Worker},
 };
 
 /// How long a task waits for a fence. A peer that stops reading can stall the Send Queue.
@@ -47,6 +49,8 @@ pub(crate) struct State {
     conn: Option<Arc<Connection>>,
     /// Made by the first connect.
     watchdog: Option<Pin<KBox<Worker<Watchdog>>>>,
+    /// Likewise.
+    grower: Option<Pin<KBox<Worker<MrGrower>>>>,
     _debugfs: debugfs::TransportFile,
 }
 
@@ -91,6 +95,7 @@ impl sunrpc::Transport for RdmaTransport {
             state: State {
                 conn: None,
                 watchdog: None,
+                grower: None,
                 _debugfs: shared.debugfs.add(data.clone())?,
             },
             max_requests: data.max_reqs(),
@@ -122,10 +127,12 @@ impl sunrpc::Transport for RdmaTransport {
         if state.conn.is_some() {
             Self::close(xprt, state);
         }
+        let fail = |error: Error| connect::fail_at_once(xprt, error.into());
         if state.watchdog.is_none() {
-            let watchdog =
-                Watchdog::new(xprt).map_err(|e| connect::fail_at_once(xprt, e.into()))?;
-            state.watchdog = Some(watchdog);
+            state.watchdog = Some(Watchdog::new(xprt).map_err(fail)?);
+        }
+        if state.grower.is_none() {
+            state.grower = Some(MrGrower::new(xprt).map_err(fail)?);
         }
 
         let endpoint = connect::connect(xprt)?;
@@ -175,6 +182,9 @@ impl sunrpc::Transport for RdmaTransport {
         if result.is_err() || !watchdog.is_pending() {
             watchdog.schedule(watchdog::PERIOD);
         }
+        if result == Err(EAGAIN) && conn.is_short_of_mrs() {
+            state.grower.as_ref().ok_or(ENOTCONN)?.schedule(0);
+        }
         if result == Err(EAGAIN) && xprt.supervisor().awaits_test() {
             tester.schedule(0);
         }
@@ -194,25 +204,22 @@ impl sunrpc::Transport for RdmaTransport {
 
     fn invalidate_sync(xprt: &Xprt<Self>, slot: usize) {
         // Without a connection, a teardown is under way and is about to return the memory.
-        if let Some(conn) = xprt.connection() {
-            frwr::unmap_abandoned(&conn, slot);
-        }
+        xprt.with_connection(|conn| frwr::unmap_abandoned(conn, slot));
     }
 
     fn invalidation_is_late(xprt: &Xprt<Self>, waited: Msecs) {
-        memalloc::without_fs(|| {
-            if let Some(conn) = xprt.connection().filter(|_| waited >= FENCE_TIMEOUT) {
-                frwr::fail_connection(&conn, Cause::CannotFence);
-            }
-            xprt.tear_down();
-        });
+        if waited >= FENCE_TIMEOUT {
+            xprt.with_connection(|conn| frwr::fail_connection(conn, Cause::CannotFence));
+        }
+        // Any other task is not in the way of `close`.
+        if worker::is_worker() {
+            memalloc::without_fs(|| xprt.tear_down());
+        }
     }
 
     fn timed_out(xprt: &Xprt<Self>) {
         // A call may be sent again only on a new connection.
-        if let Some(conn) = xprt.connection() {
-            frwr::fail_connection(&conn, Cause::TimedOut);
-        }
+        xprt.with_connection(|conn| frwr::fail_connection(conn, Cause::TimedOut));
     }
 
     fn inject_disconnect(xprt: &Xprt<Self>) {

@@ -153,11 +153,13 @@ impl RdmaTransport {
         self.credits.store(credits.get(), Relaxed);
     }
 
-    /// The connection. The reference may turn out to be the last, and dropping that sleeps.
+    /// The connection, for a kernel worker. The reference may turn out to be the last, and dropping
+    /// that frees what the connection has on the device.
     pub(crate) fn connection(&self) -> Option<Arc<Connection>> {
         self.current.lock().clone()
     }
 
+    /// The connection, for any task. `f` runs under a spinlock.
     pub(crate) fn with_connection<R>(&self, f: impl FnOnce(&Connection) -> R) -> Option<R> {
         self.current.lock().as_deref().map(f)
     }

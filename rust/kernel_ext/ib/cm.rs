@@ -2,7 +2,7 @@
 
 //! The connection manager's identifier, and its events.
 
-use crate::{bindings, compat::ECONNREFUSED, net::Namespace};
+use crate::{bindings, compat::ECONNREFUSED, net::Namespace, worker::assert_worker};
 use core::ptr::NonNull;
 use kernel::{
     error::from_err_ptr,
@@ -125,6 +125,7 @@ unsafe impl Sync for CmId {}
 
 impl CmId {
     pub(super) fn new(net: &Namespace, cm_handler: Arc<dyn CmEventHandler>) -> Result<Self> {
+        assert_worker();
         let events = KBox::pin_init(
             pin_init!(Events {
                 progress <- new_mutex!(Progress {
@@ -167,6 +168,7 @@ impl CmId {
 
 impl Drop for CmId {
     fn drop(&mut self) {
+        assert_worker();
         // SAFETY: The handler never has `rdma_cm` destroy the identifier, so it is still valid. The
         // call waits for a running handler, and no other follows.
         unsafe { bindings::rdma_destroy_id(self.as_raw()) };

@@ -47,9 +47,6 @@ pub trait Handler: Sized + Send + Sync + 'static {
 
     /// Work has failed, and the connection with it. This is called for all work that is flushed.
     fn failed(qp: &QueuePair<Self>, failure: Failure);
-
-    /// [`IdleRequest::map`](super::IdleRequest::map) has had to make an MR.
-    fn mr_allocated(&self) {}
 }
 
 pub(super) struct SerialState<H: Handler> {

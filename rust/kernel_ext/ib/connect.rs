@@ -11,6 +11,7 @@ use crate::{
     bindings,
     compat::{ECONNREFUSED, EOPNOTSUPP},
     net::{raw_address, Namespace},
+    worker::assert_worker,
 };
 use core::{net::SocketAddr, ptr};
 use kernel::{error::to_result, prelude::*, sync::Arc, time::Msecs};
@@ -338,6 +339,7 @@ impl ConnectedId {
 
 impl Drop for ConnectedId {
     fn drop(&mut self) {
+        assert_worker();
         let (id, qp) = (self.pd.id.as_raw(), self.queue_pair());
         // SAFETY: The identifier is valid. This fails harmlessly if there is no connection to end.
         unsafe { bindings::rdma_disconnect(id) };

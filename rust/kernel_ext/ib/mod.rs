@@ -8,6 +8,9 @@
 //! The [`QueuePair`] has a request for each slot, which owns what the slot has posted. A completion
 //! or the teardown tells the [`Handler`] when the device is done with that.
 //!
+//! Whatever makes or destroys something on the device must run in a kernel worker, and that includes
+//! dropping the last reference to a [`QueuePair`]. Any task may map memory and post work.
+//!
 //! # Examples
 //!
 //! ```ignore

@@ -19,8 +19,8 @@ use super::{
 };
 use crate::{
     bindings,
-    buffer::Buffer,
     loan::{Access, Loan, Spans},
+    worker::assert_worker,
 };
 use core::{
     mem::{self, ManuallyDrop},
@@ -68,7 +68,8 @@ type Next = ManuallyDrop<Option<KBox<Mr>>>;
 pub(super) struct Mr {
     next: Next,
     raw: Option<NonNull<bindings::ib_mr>>,
-    table: Buffer,
+    /// Only its spare capacity is used.
+    table: KVVec<bindings::scatterlist>,
     capacity: usize,
     mapping: Option<Mapping>,
     /// Whether the key is valid, or will be once the posted work has run.
@@ -91,11 +92,10 @@ impl Mr {
         pd: &Arc<ProtectionDomain>,
         pages: usize,
         place: usize,
-        gfp: bindings::gfp_t,
     ) -> Result<KBox<Self>> {
+        assert_worker();
         let capacity = pages.max(1);
-        let size = capacity.checked_mul(size_of::<bindings::scatterlist>());
-        let table = Buffer::new(size.ok_or(EINVAL)?, gfp)?;
+        let table = KVVec::with_capacity(capacity, GFP_KERNEL | __GFP_NOWARN)?;
 
         // INVARIANT: The table has that room, nothing is mapped, and `raw` is set below.
         let mr = Self {
@@ -143,8 +143,7 @@ impl Mr {
 
     #[inline]
     fn entry(&self, index: usize) -> *mut bindings::scatterlist {
-        let table = self.table.as_ptr().cast::<bindings::scatterlist>();
-        table.wrapping_add(index)
+        self.table.as_ptr().cast_mut().wrapping_add(index)
     }
 
     #[inline]
@@ -204,7 +203,7 @@ impl Mr {
         max_entry_pages: usize,
     ) -> Result<usize> {
         let pages = pages.min(self.capacity);
-        // SAFETY: `table` has room for that many entries, kmalloc aligns it, and it is not mapped.
+        // SAFETY: `table` has room for that many entries, and it is not mapped.
         let mut list = unsafe { SgWriter::new(self.entry(0), pages, max_entry_pages) };
         let first = spans.first;
         loop {
@@ -317,6 +316,7 @@ impl Mr {
 
 impl Drop for Mr {
     fn drop(&mut self) {
+        assert_worker();
         if let Some(raw) = self.raw {
             // SAFETY: `raw` is valid. An MR that has been posted is dropped only once that Send is
             // retired and its key is invalid, or the queue pair is destroyed.

@@ -3,7 +3,7 @@
 //! The memory regions of a connection that describe no memory. The pool grows to what is lent at once.
 
 use super::{mr::Mr, pd::ProtectionDomain};
-use crate::{bindings, memalloc, pool::Pool};
+use crate::{memalloc, pool::Pool};
 use kernel::{
     prelude::*,
     sync::{
@@ -35,58 +35,61 @@ pub(super) struct MrPool {
     large: Pool<KBox<Mr>>,
     config: MrConfig,
     allocated: Atomic<usize>,
+    /// The pages for which no MR was free, until [`Self::grow`] has seen to that.
+    missed_pages: Atomic<usize>,
     pd: Arc<ProtectionDomain>,
 }
 
 impl MrPool {
     /// Makes a pool for up to `most` MRs of each size.
     pub(super) fn new(pd: &Arc<ProtectionDomain>, config: MrConfig, most: usize) -> Result<Self> {
-        // One failure would cost the connection, so these do not give up early.
-        let large = |place| allocate(pd, config.pages, place, bindings::GFP_NOFS_QUIET);
+        let large = |place| allocate(pd, config.pages, place);
         // INVARIANT: Only large MRs are made, each for its place.
         Ok(Self {
             small: Pool::new(most, 0, |_| Err(EINVAL))?,
             large: Pool::new(most, config.reserved, large)?,
             config,
             allocated: Atomic::new(config.reserved),
+            missed_pages: Atomic::new(0),
             pd: pd.clone(),
         })
     }
 
-    /// Takes an MR for `pages` pages, or for as many as an MR can have. It calls `on_allocation`
-    /// if it had to make one, which may sleep.
     #[inline(always)]
-    pub(super) fn take(&self, pages: usize, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
-        let is_small = pages <= SMALL_MR_PAGES && SMALL_MR_PAGES < self.config.pages;
-        // Any free one comes before an allocation, which may wait for writeback.
-        match self.take_free(is_small) {
-            Some(mr) => Ok(mr),
-            None => self.take_new(is_small, on_allocation),
+    fn is_small(&self, pages: usize) -> bool {
+        pages <= SMALL_MR_PAGES && SMALL_MR_PAGES < self.config.pages
+    }
+
+    /// Takes a free MR for `pages` pages, or for as many as an MR can have.
+    #[inline(always)]
+    pub(super) fn take(&self, pages: usize) -> Option<KBox<Mr>> {
+        let small = self.is_small(pages).then(|| self.small.take()).flatten();
+        let mr = small.or_else(|| self.large.take());
+        if mr.is_none() {
+            self.missed_pages.store(pages, Relaxed);
         }
+        mr
     }
 
-    #[inline(always)]
-    fn take_free(&self, is_small: bool) -> Option<KBox<Mr>> {
-        let small = if is_small { self.small.take() } else { None };
-        small.or_else(|| self.large.take())
-    }
-
-    #[cold]
-    fn take_new(&self, is_small: bool, on_allocation: impl Fn()) -> Result<KBox<Mr>> {
-        let (pool, pages) = if is_small {
+    /// Makes the MRs that [`Self::take`] last did not find, or some of them. Returns their number.
+    pub(super) fn grow(&self) -> usize {
+        let missed = self.missed_pages.xchg(0, Relaxed);
+        let (pool, pages) = if self.is_small(missed) {
             (&self.small, SMALL_MR_PAGES)
         } else {
-            (&self.large, self.config.pages)
+            (&self.large, self.config.pages.max(1))
         };
-        // INVARIANT: It is made with its place, and the size of that pool.
-        let new = |place| allocate(&self.pd, pages, place, bindings::GFP_NOFS_BRIEF);
-        let Ok(mr) = pool.take_new(new) else {
-            // Replies may have given some back during reclaim.
-            return self.take_free(is_small).ok_or(ENOMEM);
+        let add = |_: &usize| {
+            // INVARIANT: It is made with its place, and the size of that pool.
+            let Ok(mr) = pool.take_new(|place| allocate(&self.pd, pages, place)) else {
+                return false;
+            };
+            self.allocated.add(1usize, Relaxed);
+            // SAFETY: We have just taken that place.
+            unsafe { pool.put(mr.place(), mr) };
+            true
         };
-        self.allocated.add(1usize, Relaxed);
-        on_allocation();
-        Ok(mr)
+        (0..missed.div_ceil(pages)).take_while(add).count()
     }
 
     /// Unmaps `mr`, and takes it back. This does not sleep.
@@ -130,11 +133,6 @@ impl MrPool {
 }
 
 /// Whatever the device calls a failure, it is out of something that other requests will give back.
-fn allocate(
-    pd: &Arc<ProtectionDomain>,
-    pages: usize,
-    place: usize,
-    gfp: bindings::gfp_t,
-) -> Result<KBox<Mr>> {
-    memalloc::without_fs(|| Mr::new(pd, pages, place, gfp)).map_err(|_| ENOMEM)
+fn allocate(pd: &Arc<ProtectionDomain>, pages: usize, place: usize) -> Result<KBox<Mr>> {
+    memalloc::without_fs(|| Mr::new(pd, pages, place)).map_err(|_| ENOMEM)
 }

@@ -3,7 +3,7 @@
 //! A device, and the protection domain that one connection has on it.
 
 use super::cm::CmId;
-use crate::{bindings, compat::device_limit, net};
+use crate::{bindings, compat::device_limit, net, worker::assert_worker};
 use core::{net::SocketAddr, ptr::NonNull};
 use kernel::{error::from_err_ptr, page::PAGE_SIZE, prelude::*, types::Opaque};
 
@@ -165,6 +165,7 @@ impl ProtectionDomain {
     ///
     /// The route of `id` must be resolved.
     pub(super) unsafe fn new(id: CmId, flags: u32) -> Result<Self> {
+        assert_worker();
         // SAFETY: `id` is resolved, so its device is valid.
         let device = unsafe { Device::of(&id) };
         let mr_page_size = device.mr_page_size().unwrap_or(PAGE_SIZE as u32);
@@ -220,6 +221,7 @@ impl ProtectionDomain {
 
 impl Drop for ProtectionDomain {
     fn drop(&mut self) {
+        assert_worker();
         // SAFETY: `raw` is valid, and whatever was made in it held a reference to `self`.
         unsafe { bindings::ib_dealloc_pd(self.as_raw()) };
     }

@@ -213,6 +213,12 @@ impl<H: Handler> QueuePair<H> {
         self.mrs.counts()
     }
 
+    /// Makes MRs for the memory that [`IdleRequest::map`] last had none for, and returns their
+    /// number. This sleeps.
+    pub fn grow_mrs(&self) -> usize {
+        self.mrs.grow()
+    }
+
     /// Frees the MRs and the larger Send buffers that the connection did not start with, unless they
     /// are in use or their last Send is not retired. This sleeps.
     pub fn shrink(&self) {

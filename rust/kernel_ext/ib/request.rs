@@ -200,7 +200,9 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
     }
 
     /// Maps one more MR to as much of the front of `spans` as it can hold, and takes that off
-    /// them. Their first must not be empty. `each` gets the resulting segments in order. This may sleep.
+    /// them. Their first must not be empty. `each` gets the resulting segments in order.
+    ///
+    /// Fails with `EAGAIN`, and changes nothing, if no MR is free: see [`QueuePair::grow_mrs`].
     ///
     /// If the device allows, the addresses that the peer sees are made from `iova_high`, not from
     /// where the memory is.
@@ -216,7 +218,7 @@ impl<'a, H: Handler> IdleRequest<'a, H> {
         let joined = if qp.pd().joins_spans { spans.rest } else { &[] };
         let pages = joined.iter().map(Span::pages);
         let pages = pages.fold(spans.first.pages(), usize::wrapping_add);
-        let mut mr = qp.mrs.take(pages, || qp.mr_allocated())?;
+        let mut mr = qp.mrs.take(pages).ok_or(EAGAIN)?;
         let Request { mrs, data, .. } = self.claim.get_mut();
         let base = (u64::from(iova_high) << 32) | u64::from(mrs.len() << MR_ADDRESS_BITS);
         // SAFETY: An MR from the pool is not mapped, and has no valid key.

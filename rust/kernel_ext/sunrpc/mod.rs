@@ -142,8 +142,8 @@ pub trait Transport: Sized + Send + Sync + 'static {
     /// The task of `slot` wants its memory back, and will sleep until its loans are.
     fn invalidate_sync(xprt: &Xprt<Self>, slot: usize);
 
-    /// That task has slept for `waited`. It may be on the only thread that `xprtiod` has, so its loans
-    /// must come back without the help of [`Self::close`].
+    /// That task has slept for `waited`. A worker may be the only thread that `xprtiod` has, so its
+    /// loans must come back without the help of [`Self::close`].
     fn invalidation_is_late(xprt: &Xprt<Self>, waited: Msecs);
 
     /// A call has had no reply in time. The connection must end.

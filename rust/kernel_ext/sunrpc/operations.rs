@@ -261,7 +261,7 @@ impl<T: Transport> Operations<T> {
                     }
                     // SAFETY: The task is the running one, and on no queue.
                     unsafe { (*task).tk_status = 0 };
-                    // SAFETY: It has a request on the receive queue, and we hold `queue_lock`.
+                    // SAFETY: The task is running and has a request, and we hold `queue_lock`.
                     unsafe { bindings::xprt_wait_for_reply_request_def(task) };
                     // SAFETY: The task is the running one, and `slot` its request.
                     unsafe { Self::intercept_waking(task, slot) };

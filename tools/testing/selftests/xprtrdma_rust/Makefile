@@ -71,6 +71,7 @@ TEST_PROGS += sg_gaps.sh
 TEST_PROGS += adapter_limits.sh
 TEST_PROGS += adapter_faults.sh
 TEST_PROGS += last_replies.sh
+TEST_PROGS += device_commands.sh
 TEST_PROGS += trial.sh
 TEST_PROGS += soak.sh
 TEST_PROGS += low_memory.sh
