@@ -62,9 +62,12 @@ unsigned int rust_ext_rpc_clnt_switch_id(struct rpc_clnt *clnt)
 	return rcu_dereference(clnt->cl_xpi.xpi_xpswitch)->xps_id;
 }
 
-static void encode_nothing(struct rpc_rqst *rqst, struct xdr_stream *xdr,
-			   const void *data)
+static void encode_bytes(struct rpc_rqst *rqst, struct xdr_stream *xdr,
+			 const void *data)
 {
+	const struct kvec *bytes = data;
+
+	xdr_stream_encode_opaque_fixed(xdr, bytes->iov_base, bytes->iov_len);
 }
 
 static int decode_nothing(struct rpc_rqst *rqst, struct xdr_stream *xdr,
@@ -80,25 +83,43 @@ static void start_with_timeout(struct rpc_task *task, void *data)
 	rpc_call_start(task);
 }
 
-/* rpc_call_null() cannot be given a transport. This returns a task that has ended. */
-struct rpc_task *rust_ext_rpc_call_null_on(struct rpc_clnt *clnt,
-					   struct rpc_xprt *xprt)
+/* rpc_call_sync() cannot be given a transport. This ignores results of up to 256 bytes. */
+int rust_ext_rpc_call_on(struct rpc_clnt *clnt, struct rpc_xprt *xprt,
+			 u32 number, const char *name, const void *data,
+			 size_t len)
 {
-	static const struct rpc_procinfo null = {
-		.p_encode = encode_nothing,
-		.p_decode = decode_nothing,
-	};
 	static const struct rpc_call_ops ops = {
 		.rpc_call_prepare = start_with_timeout,
 	};
+	const struct rpc_procinfo procedure = {
+		.p_proc = number,
+		.p_encode = encode_bytes,
+		.p_decode = decode_nothing,
+		.p_arglen = XDR_QUADLEN(len),
+		.p_replen = XDR_QUADLEN(256),
+		.p_name = name,
+	};
+	struct kvec arguments = { .iov_base = (void *)data, .iov_len = len };
+	const struct rpc_message message = {
+		.rpc_proc = &procedure,
+		.rpc_argp = &arguments,
+		.rpc_cred = number ? rpc_machine_cred() : NULL,
+	};
+	struct rpc_task *task;
+	int status;
 
-	return rpc_run_task(&(struct rpc_task_setup){
+	task = rpc_run_task(&(struct rpc_task_setup){
 		.rpc_client = clnt,
 		.rpc_xprt = xprt,
-		.rpc_message = &(struct rpc_message){ .rpc_proc = &null },
+		.rpc_message = &message,
 		.callback_ops = &ops,
 		.flags = RPC_TASK_SOFT | RPC_TASK_SOFTCONN | RPC_TASK_NULLCREDS,
 	});
+	if (IS_ERR(task))
+		return PTR_ERR(task);
+	status = task->tk_status;
+	rpc_put_task(task);
+	return status;
 }
 
 void rust_ext_rpc_clnt_inc_queuelen(struct rpc_clnt *clnt)

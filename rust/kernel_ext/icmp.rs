@@ -6,7 +6,7 @@
 
 use crate::{
     bindings,
-    net::{raw_address, Namespace},
+    net::{raw_address, read_address, Namespace},
 };
 use core::{marker::PhantomData, net::IpAddr, ptr};
 use kernel::{error::to_result, prelude::*};
@@ -46,6 +46,15 @@ impl<'a> Socket<'a> {
         // SAFETY: Both are valid, and the address is copied.
         to_result(unsafe { bindings::kernel_connect(raw, &raw mut peer) })?;
         Ok(socket)
+    }
+
+    /// The socket's own address. If it was given none, the routing table has chosen one.
+    pub fn local(&self) -> Result<IpAddr> {
+        let mut address = raw_address(([0; 4], 0).into());
+        // SAFETY: The socket is valid, and `address` has room for any family.
+        to_result(unsafe { bindings::kernel_getsockname(self.0, (&raw mut address).cast()) })?;
+        // SAFETY: `address` is initialised, and as long as any family requires.
+        Ok(unsafe { read_address(&raw const address) }?.ip())
     }
 
     /// Sends a message. The kernel fills in the checksum for IPv6 only.

@@ -10,6 +10,9 @@ use kernel::{prelude::*, types::Opaque};
 #[repr(transparent)]
 pub struct Namespace(pub(crate) Opaque<bindings::net>);
 
+// SAFETY: The network stack does its own locking in all that we ask of a namespace.
+unsafe impl Sync for Namespace {}
+
 impl Namespace {
     /// Calls `f` with the namespace of the current task, unless that is exiting.
     pub fn with_current<R>(f: impl FnOnce(&Self) -> R) -> Option<R> {

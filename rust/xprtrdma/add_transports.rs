@@ -104,6 +104,5 @@ fn prepare(main: &Xprt<RdmaTransport>, new: &Xprt<RdmaTransport>) -> Result {
     if new.is_physical() && !main.is_physical() {
         return Err(EPERM);
     }
-    new.supervisor().inherit_question(main.supervisor());
     Ok(())
 }

@@ -50,19 +50,15 @@ impl Signal {
         Arc::pin_init(signal, GFP_KERNEL)
     }
 
-    /// Sleeps for up to `time`, unless the signal has been raised since the last call. It fails
-    /// only in a user's task, when that has a signal of the other kind pending.
-    pub(crate) fn wait(&self, time: Millis) -> Result {
+    /// Sleeps for up to `time`, unless the signal has been raised since the last call. Only kernel
+    /// workers do, and no signal of the other kind interrupts those.
+    pub(crate) fn wait(&self, time: Millis) {
         let mut is_raised = self.is_raised.lock();
         if !*is_raised {
             let time = msecs_to_jiffies(time.try_into().unwrap_or(Msecs::MAX));
             let _ = self.raised.wait_interruptible_timeout(&mut is_raised, time);
         }
         *is_raised = false;
-        if current!().signal_pending() {
-            return Err(EINTR);
-        }
-        Ok(())
     }
 }
 
@@ -98,14 +94,32 @@ impl Job for Abandoned {
     }
 }
 
-/// What an attempt needs in order to resolve its address once more.
+/// What it takes to find the way over a path.
 pub(crate) struct Resolver {
     config: RouteConfig,
     cm_handler: Arc<dyn CmEventHandler>,
 }
 
 impl Resolver {
-    fn start(&self, net: &Namespace) -> Result<ResolvingId, Cause> {
+    pub(crate) fn new(
+        path: &Arc<Path>,
+        server: SocketAddr,
+        tos: Option<u8>,
+        cm_handler: Arc<dyn CmEventHandler>,
+    ) -> Self {
+        let pair = (!path.is_routed()).then_some(path.pair);
+        let config = RouteConfig {
+            local: pair.map(|pair| SocketAddr::new(pair.local, 0)),
+            remote: pair.map_or(server, |pair| SocketAddr::new(pair.remote, server.port())),
+            address_timeout: FIRST_ADDRESS_TIMEOUT,
+            route_timeout: RESOLVE_TIMEOUT,
+            tos,
+            ack_timeout: settings::ack_timeout(),
+        };
+        Self { config, cm_handler }
+    }
+
+    pub(crate) fn start(&self, net: &Namespace) -> Result<ResolvingId, Cause> {
         let started = ResolvingId::start(net, &self.config, self.cm_handler.clone());
         started.map_err(|error| match error {
             // `rdma_translate_ip()` has found it on no interface.
@@ -124,23 +138,7 @@ pub(crate) enum Attempt {
 }
 
 impl Attempt {
-    pub(crate) fn start(
-        net: &Namespace,
-        path: &Arc<Path>,
-        server: SocketAddr,
-        tos: Option<u8>,
-        cm_handler: Arc<dyn CmEventHandler>,
-    ) -> Result<Self, Cause> {
-        let pair = (!path.is_routed()).then_some(path.pair);
-        let config = RouteConfig {
-            local: pair.map(|pair| SocketAddr::new(pair.local, 0)),
-            remote: pair.map_or(server, |pair| SocketAddr::new(pair.remote, server.port())),
-            address_timeout: FIRST_ADDRESS_TIMEOUT,
-            route_timeout: RESOLVE_TIMEOUT,
-            tos,
-            ack_timeout: settings::ack_timeout(),
-        };
-        let resolver = Resolver { config, cm_handler };
+    pub(crate) fn start(net: &Namespace, resolver: Resolver) -> Result<Self, Cause> {
         Ok(Self::Resolving(resolver.start(net)?, Some(resolver)))
     }
 

@@ -7,19 +7,24 @@ use crate::{
     connection::Connection,
     proto::{
         call::{encode_chunk_error, Header, Offer, CHUNK_ERROR_LEN},
+        identity::Subject,
         limits::BACKCHANNEL_CREDITS,
         plan::{CallMode, Thresholds},
         private_data::MIN_THRESHOLD,
         reply::layout::without_stray_bytes,
+        session::Session,
         wire::{Xid, FIXED_HEADER_LEN},
     },
     send_builder::{Purpose, SendBuilder},
     xprt::RdmaTransport,
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{
+    new_spinlock, page::PAGE_SIZE, prelude::*, sync::SpinLock, time::Msecs, try_pin_init,
+};
 use kernel_ext::{
     compat::ENOBUFS,
-    sunrpc::{CallbackReply, SendLocked},
+    sunrpc::{CallbackReply, Client, SendLocked, SendingRqst},
+    worker::{Job, Worker},
 };
 
 /// The longest callback or reply. Between connections, it is what any connection can carry.
@@ -100,5 +105,51 @@ pub(crate) fn send_reply(
             );
             Ok(())
         }
+    }
+}
+
+/// Makes a new connection the backchannel of its session.
+///
+/// NFS does that only once the server has seen the old connection end. After a failover nfsd has
+/// not, and would send a recall there, which it never repeats.
+#[pin_data]
+pub(crate) struct Binder {
+    /// On their way from a call to the job.
+    #[pin]
+    wanted: SpinLock<Option<(Client<RdmaTransport>, Session)>>,
+}
+
+impl Binder {
+    pub(crate) fn new() -> impl PinInit<Worker<Self>, Error> {
+        Worker::new(try_pin_init!(Self {
+            wanted <- new_spinlock!(None),
+        }))
+    }
+
+    /// Returns whether `call` has shown the session.
+    #[cold]
+    pub(crate) fn start(worker: &Worker<Self>, call: &SendingRqst<'_, RdmaTransport>) -> bool {
+        let Some(Subject::Session(session)) = call.head().map(Subject::of) else {
+            return false;
+        };
+        let mut wanted = worker.job().wanted.lock();
+        // Dropping a client may wait for the send lock, which we have.
+        let client = wanted.take().map(|(client, _)| client);
+        *wanted = client
+            .or_else(|| call.client())
+            .map(|client| (client, session));
+        worker.schedule(0);
+        wanted.is_some()
+    }
+}
+
+impl Job for Binder {
+    fn run(&self) -> Option<Msecs> {
+        const COMPOUND: u32 = 1;
+        let (client, session) = self.wanted.lock().take()?;
+        // If this fails, NFS binds the connection when the server asks for that.
+        let arguments = session.bind_arguments()?;
+        let _ = client.call(client.main(), COMPOUND, c"BIND_CONN_TO_SESSION", &arguments);
+        None
     }
 }

@@ -20,6 +20,7 @@ pub(crate) enum Cause {
     QueuesTooSmall,
     LosesCalls,
     OtherServer,
+    Unproven,
 
     Lost(CmEvent),
     Work(ib::Failure),
@@ -33,8 +34,6 @@ pub(crate) enum Cause {
     Injected,
     /// The transport was assigned another path or traffic class.
     Moved,
-    /// Calls that the server may have dropped are to be sent again.
-    Repeat,
     /// SUNRPC closed a healthy connection.
     Requested,
 }
@@ -76,7 +75,7 @@ pub(crate) fn connect_error(failure: Failure, cause: Cause) -> Error {
         (Failure::NoDevice, _) => EPROTO,
         (_, Cause::Connect(ConnectError::Rejected(Rejection::Stale)) | Cause::Lost(_)) => ENOTCONN,
         (Failure::Local, _) | (_, Cause::Connect(ConnectError::Local(_))) => ENOBUFS,
-        (Failure::Unreachable, _) => EHOSTUNREACH,
+        (Failure::Unreachable | Failure::Unproven, _) => EHOSTUNREACH,
         (Failure::Refused | Failure::Busy, _) => ECONNREFUSED,
     }
 }
@@ -94,6 +93,7 @@ impl Cause {
             | Self::NoLocalInvalidation
             | Self::PagesTooLarge
             | Self::QueuesTooSmall => Failure::NoDevice,
+            Self::Unproven => Failure::Unproven,
             Self::Connect(Rejected(Rejection::NoListener)) => Failure::Refused,
             Self::Connect(Rejected(_)) | Self::Lost(CmEvent::Disconnected) => Failure::Busy,
             Self::Connect(_) | Self::Lost(CmEvent::DeviceRemoved) => Failure::Unreachable,
@@ -105,7 +105,7 @@ impl Cause {
     pub(crate) fn end(self) -> End<Self> {
         match self {
             Self::Requested => End::Requested,
-            Self::Moved | Self::Repeat | Self::LosesCalls => End::Drained,
+            Self::Moved | Self::LosesCalls => End::Drained,
             Self::TimedOut | Self::Retransmission => End::TimedOut,
             Self::Lost(CmEvent::DeviceRemoved) => End::PathFailed(self),
             Self::Lost(CmEvent::Disconnected) => End::Broken,
@@ -167,6 +167,7 @@ impl Cause {
             Self::OtherServer => {
                 c"it leads to another server, or the export does not admit its local address"
             }
+            Self::Unproven => c"it could not be shown to lead to the mounted server; check the mounted address",
 
             Self::Lost(loss) | Self::Connect(Lost(loss)) => match loss {
                 CmEvent::Disconnected => c"the server disconnected",
@@ -193,7 +194,6 @@ impl Cause {
             Self::TooManyCallbacks => c"protocol violation: more callbacks than were granted",
             Self::Injected => c"fault injection",
             Self::Moved => c"moved to another path",
-            Self::Repeat => c"a resent call had no reply, and is sent once more",
             Self::Requested => c"closed when idle or on request",
         }
     }

@@ -3,28 +3,31 @@
 //! Carries out one [`Round`] of attempts to connect.
 
 use crate::{
-    attempt::{Attempt, Signal},
+    attempt::{Attempt, Resolver, Signal},
     cause::{connect_error, Cause},
     connection::ConnectionState,
     establish::{self, ConnectRequest},
     health::Health,
     multipath::path::Path,
+    path_test,
     proto::{
-        path_list::{Pair, MAX_PATHS},
+        path_list::Pair,
         recovery::{
             path::Path as _,
             round::{AttemptId, Attempts, Failure, Round, Step},
             Established, Millis,
         },
     },
+    recovery::new_mount,
     xprt::RdmaTransport,
 };
-use core::net::SocketAddr;
+use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use kernel::{prelude::*, sync::Arc};
 use kernel_ext::{
     compat::ENOTCONN,
     ib::{ConnectError, ConnectedId, Endpoint, Poll},
-    sunrpc::SendLocked,
+    icmp::Socket,
+    sunrpc::{SendLocked, Xprt},
 };
 
 /// How often a round checks that it is still wanted.
@@ -42,9 +45,6 @@ struct Connector<'a> {
     xprt: &'a SendLocked<'a, RdmaTransport>,
     server: SocketAddr,
     tos: Option<u8>,
-    packet_retries: u8,
-    /// The entry's paths when the round began.
-    listed: KVec<Arc<Path>>,
     round: Round,
     paths: KVec<Attempts<Arc<Path>>>,
     pending: KVec<KBox<Option<Pending>>>,
@@ -63,8 +63,8 @@ pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint<C
         return Ok(endpoint);
     }
 
-    let failure = xprt.supervisor().update(xprt, |guarded, _, now| {
-        guarded.machine.round_failed(&connector.paths, now)
+    let failure = xprt.supervisor().update(xprt, |guarded, cx| {
+        guarded.machine.round_failed(&connector.paths, cx)
     });
     let (failure, cause) = failure.ok_or(ENOTCONN)?;
     xprt.reporter().connect_failed(cause);
@@ -74,36 +74,65 @@ pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint<C
 /// Fails a connect for which no round could be started.
 pub(crate) fn fail_at_once(xprt: &SendLocked<'_, RdmaTransport>, cause: Cause) -> Error {
     let supervisor = xprt.supervisor();
-    supervisor.update(xprt, |guarded, _, now| {
-        guarded.machine.round_failed(&[], now)
-    });
+    supervisor.update(xprt, |guarded, cx| guarded.machine.round_failed(&[], cx));
     xprt.reporter().connect_failed(cause);
     connect_error(cause.failure(), cause)
 }
 
+/// Has `xprt` share what it knows of `server` with its mount's first transport, if that goes there too.
+fn join_mount(xprt: &Xprt<RdmaTransport>, server: SocketAddr) -> Result {
+    let supervisor = xprt.supervisor();
+    let has_moved = supervisor.with(|guarded| guarded.machine.server()) != server;
+    if !has_moved && (xprt.is_main() || xprt.counters().connects != 0) {
+        return Ok(());
+    }
+    // A switch's number is given out again before the last of its transports is destroyed.
+    let transports = xprt.transports().lock();
+    let is_first =
+        |other: &Xprt<RdmaTransport>| other.is_main() && other.switch_id() == xprt.switch_id();
+    let first = transports.iter().filter(|other| is_first(other)).last();
+    let mount = first.and_then(|first| {
+        let supervisor = first.supervisor();
+        supervisor.with(|its| (its.machine.server() == server).then(|| its.mount.clone()))
+    });
+    drop(transports);
+
+    let mount = mount.map_or_else(new_mount, Ok)?;
+    supervisor.update(xprt, |guarded, cx| {
+        guarded.machine.leave(server, cx);
+        guarded.mount = mount;
+    });
+    Ok(())
+}
+
+/// The local address that the routing table has for `server`.
+fn routed_source(xprt: &Xprt<RdmaTransport>, server: IpAddr) -> Result<IpAddr> {
+    let any = match server {
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Socket::new(xprt.net(), any, server)?.local()
+}
+
 impl<'a> Connector<'a> {
+    #[inline(never)]
     fn new(xprt: &'a SendLocked<'a, RdmaTransport>, server: SocketAddr) -> Result<Self> {
         xprt.reporter().connecting(server);
+        join_mount(xprt, server)?;
         let supervisor = xprt.supervisor();
-        let count = supervisor.update_for(xprt, server, |_, entry, _| entry.paths.len());
+        let count = supervisor.update(xprt, |_, cx| cx.entry.paths.len());
+        let source = (count > 1).then(|| routed_source(xprt, server.ip().to_canonical()).ok());
         // A list that has grown meanwhile is cut short, and then `is_wanted` ends the round.
-        let mut listed = KVec::with_capacity(count, GFP_KERNEL)?;
-        let mut paths = KVec::with_capacity(count.min(MAX_PATHS) + 2, GFP_KERNEL)?;
+        let mut paths = KVec::with_capacity(count + 1, GFP_KERNEL)?;
         let signal = Signal::new()?;
 
-        Ok(supervisor.update_for(xprt, server, |guarded, entry, now| {
-            for path in entry.paths {
-                let _ = listed.push_within_capacity(path.clone());
-            }
+        Ok(supervisor.update(xprt, |guarded, cx| {
             let add = |attempts| _ = paths.push_within_capacity(attempts);
-            guarded.machine.set_switch(xprt.switch_id());
-            let round = guarded.machine.start_round(server, entry, now, add);
+            let round = guarded.machine.start_round(source.flatten(), cx, add);
             Self {
                 xprt,
                 server,
-                tos: entry.tos,
-                packet_retries: entry.packet_retries(),
-                listed,
+                tos: cx.entry.tos,
                 round,
                 paths,
                 pending: KVec::new(),
@@ -125,22 +154,22 @@ impl<'a> Connector<'a> {
             match self.round.step(&mut self.paths, now) {
                 Step::Start(id) => _ = self.start(id).map_err(|cause| self.failed(id, cause)),
                 Step::Wait(until) if self.is_wanted() => {
-                    self.signal.wait((until - now).min(CHECK_PERIOD)).ok()?;
+                    self.signal.wait((until - now).min(CHECK_PERIOD));
                 }
                 Step::Wait(_) | Step::Fail => return None,
             }
         }
     }
 
-    /// Whether a task is still waiting, and the paths are still those of the entry.
+    /// Whether a task is still waiting, and the paths are still those that may be used.
     fn is_wanted(&self) -> bool {
-        let is_current = self.xprt.supervisor().update(self.xprt, |_, entry, _| {
-            let mut pairs = entry.paths.iter().zip(&self.listed);
-            entry.paths.len() == self.listed.len() && pairs.all(|(a, b)| a.is(b))
+        let is_current = self.xprt.supervisor().update(self.xprt, |guarded, cx| {
+            guarded.machine.is_round_current(&self.paths, cx)
         });
         is_current && self.xprt.has_tasks()
     }
 
+    #[inline(never)]
     fn start(&mut self, id: AttemptId) -> Result<(), Cause> {
         let xprt = self.xprt;
         self.abandon(|other| other == id);
@@ -151,9 +180,10 @@ impl<'a> Connector<'a> {
 
         let path = &self.paths.get(id.path).ok_or(EINVAL)?.path;
         let health = Health::new(xprt.handle(), self.signal.clone())?;
+        let resolver = Resolver::new(path, self.server, self.tos, health.clone());
         let pending = Pending {
             id,
-            attempt: Attempt::start(xprt.net(), path, self.server, self.tos, health.clone())?,
+            attempt: Attempt::start(xprt.net(), resolver)?,
             health,
             request: None,
         };
@@ -181,16 +211,17 @@ impl<'a> Connector<'a> {
             .failed(&mut self.paths, id, (failure, cause), now);
     }
 
+    #[inline(never)]
     fn poll(&mut self, index: usize) -> Option<Endpoint<ConnectionState>> {
         let place = self.pending.get_mut(index)?;
         let mut pending = place.take()?;
-        let (xprt, retries) = (self.xprt, self.packet_retries);
+        let xprt = self.xprt;
         let attempts = self.paths.get_mut(pending.id.path)?;
         let polled = pending.attempt.poll(xprt.net(), &attempts.path, |route| {
             let request = pending
                 .request
                 .insert(ConnectRequest::new(xprt, route.device())?);
-            request.send(xprt, route, retries)
+            request.send(xprt, route)
         });
 
         let result = match polled {
@@ -212,6 +243,7 @@ impl<'a> Connector<'a> {
     }
 
     /// Makes `connected` the transport's connection.
+    #[inline(never)]
     fn adopt(
         &self,
         id: AttemptId,
@@ -227,14 +259,14 @@ impl<'a> Connector<'a> {
         let established = Established {
             pair: if path.is_routed() { routed } else { path.pair },
             tos: self.tos,
-            packet_retries: self.packet_retries,
-            ack_timeout: connected.ack_timeout(),
+            is_iwarp: connected.is_iwarp(),
+            session: path_test::check(xprt, path)?,
         };
 
         let endpoint = establish::open(xprt, connected, request, path, established, health)?;
         health.adopt()?;
-        xprt.supervisor().update(xprt, |guarded, entry, now| {
-            (guarded.machine).connected(&self.paths, id, established, entry, now);
+        xprt.supervisor().update(xprt, |guarded, cx| {
+            (guarded.machine).connected(&self.paths, id, established, cx);
         });
         Ok(endpoint)
     }

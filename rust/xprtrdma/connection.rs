@@ -4,22 +4,19 @@
 
 use crate::{
     health::Health,
-    multipath::{path::Path, traffic::TrafficMeter},
+    multipath::path::Path,
     proto::{
         limits::Limits,
         plan::{MemregMode, Thresholds},
-        recovery::{resend::FULL_PACKET, Delivered, Established},
+        recovery::{path::Path as _, resend::FULL_PACKET, Delivered, Established},
         sq_accounting::SqAccounting,
     },
     send_queue::{PostedSend, SqRoom},
     xprt::RdmaTransport,
 };
-use kernel::{
-    prelude::*,
-    sync::{
-        atomic::{AtomicFlag, Full, Relaxed},
-        Arc,
-    },
+use kernel::sync::{
+    atomic::{AtomicFlag, Full, Relaxed},
+    Arc,
 };
 use kernel_ext::{
     ib::{CompletionContext, QueuePair},
@@ -56,7 +53,7 @@ pub(crate) struct ConnectionState {
     /// Whether tasks wait for an MR.
     short_of_mrs: AtomicFlag,
     /// Nobody asks what the routing table's path has carried.
-    meter: Option<TrafficMeter>,
+    is_counted: bool,
 }
 
 impl ConnectionState {
@@ -65,8 +62,8 @@ impl ConnectionState {
         path: &Arc<Path>,
         established: Established,
         health: &Arc<Health<RdmaTransport>>,
-    ) -> Result<Self> {
-        Ok(Self {
+    ) -> Self {
+        Self {
             params,
             path: path.clone(),
             established,
@@ -76,8 +73,8 @@ impl ConnectionState {
             heard: AtomicFlag::new(false),
             sq_room: SqRoom::new(),
             short_of_mrs: AtomicFlag::new(false),
-            meter: Path::meter(path)?,
-        })
+            is_counted: !path.is_routed(),
+        }
     }
 
     pub(crate) fn params(&self) -> &ConnParams {
@@ -165,16 +162,17 @@ impl ConnectionState {
     /// Adds an RPC call of so many `bytes` to the traffic of the connection's path.
     #[inline]
     pub(crate) fn count_call(&self, bytes: usize) {
-        if let Some(meter) = &self.meter {
-            meter.add(1, bytes);
+        if self.is_counted {
+            self.path.calls.add(1);
+            self.path.bytes.add(bytes);
         }
     }
 
     /// The same for a reply.
     #[inline]
     pub(crate) fn count_reply(&self, bytes: usize) {
-        if let Some(meter) = &self.meter {
-            meter.add(0, bytes);
+        if self.is_counted {
+            self.path.bytes.add(bytes);
         }
         if bytes >= FULL_PACKET {
             self.had_full_packet.store(true, Relaxed);

@@ -67,14 +67,14 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
         writeln!(f, "server: {server}")?;
     }
     for path in entry.paths() {
-        let (seen, traffic) = (path.snapshot(), path.traffic());
+        let seen = path.snapshot();
         f.write_fmt(fmt!(
             "path: {} state={} transports={} calls={} bytes={} failovers={}",
             &*path.name,
             seen.state_name(),
             seen.transports,
-            traffic.calls,
-            traffic.bytes,
+            path.calls.get(),
+            path.bytes.get(),
             seen.failovers,
         ))?;
         match seen.cause() {
@@ -106,6 +106,7 @@ fn show_transport(transport: &Arc<RdmaTransport>, f: &mut Formatter<'_>) -> fmt:
         ("remote_invalidations", &stats.remote_invalidations),
         ("callbacks", &stats.callbacks),
         ("probes", &stats.probes),
+        ("inquiries", &stats.inquiries),
         ("holds", &stats.holds),
     ] {
         writeln!(f, "{key}: {}", counter.get())?;

@@ -30,6 +30,9 @@ use kernel_ext::{
 /// The largest payload off page alignment, with a head and a tail.
 const CHUNK_PAGES: u32 = (MAX_PAYLOAD / PAGE_SIZE + 4) as u32;
 
+/// How often a device resends a packet, as with the C client. Seven would mean no limit on some.
+pub(crate) const PACKET_RETRIES: u8 = 6;
+
 /// What a connection is asked for with.
 #[derive(Clone, Copy)]
 pub(crate) struct ConnectRequest {
@@ -52,14 +55,13 @@ impl ConnectRequest {
         &self,
         xprt: &RdmaTransport,
         route: ResolvedId,
-        retries: u8,
     ) -> Result<ConnectingId, Cause> {
         // Invalidating the one key of physical addressing would end every call.
         let remote_invalidation = !xprt.is_physical() && route.device().checks_invalidations();
         Ok(route.connect(&ConnectConfig {
             send_depth: self.limits.send_depth(),
             recv_depth: self.limits.recv_depth(),
-            retries,
+            retries: PACKET_RETRIES,
             private_data: &private_data::encode(self.offered, remote_invalidation),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
             expose_all_memory: xprt.is_physical(),
@@ -128,7 +130,7 @@ pub(crate) fn open(
     trace::thresholds(xprt.id(), send, recv, params.max_payload as u32);
 
     let config = queue_config(xprt, &params, offered);
-    let state = ConnectionState::new(params, path, established, health)?;
+    let state = ConnectionState::new(params, path, established, health);
     let endpoint = Endpoint::new(connected, &config, SqAccounting::new(limits), Ok(state))?;
     endpoint.queue_pair().count_mrs(config.mrs.reserved);
     Ok(endpoint)

@@ -9,6 +9,7 @@ use crate::{
     proto::{
         call::{header_len, Header},
         plan::{self, CallMode, ReplyMode, XdrLengths},
+        recovery::resend::HOLD,
         wire::{xdr_pad, Xid},
     },
     recovery::Decision,
@@ -35,24 +36,25 @@ pub(crate) fn send_call(
         conn.health().fail(Cause::Retransmission);
         return Err(ENOTCONN);
     }
-    let terms = match xprt
-        .supervisor()
-        .admit(xprt, conn.path(), conn.health(), &call)?
-    {
-        Decision::Send(terms) => terms,
-        Decision::Hold(time) => {
-            xprt.stats().holds.add(1);
-            call.hold(time as Msecs);
-            return Ok(());
-        }
-    };
+    let shortest_wait =
+        match xprt
+            .supervisor()
+            .admit(xprt, conn.path(), conn.health(), &mut call)?
+        {
+            Decision::Send(shortest_wait) => shortest_wait,
+            Decision::Hold => {
+                xprt.stats().holds.add(1);
+                call.hold(HOLD as Msecs);
+                return Ok(());
+            }
+        };
 
     xprt.sampler().call(&call);
     let mut builder = SendBuilder::new(xprt, conn, call.slot(), Xid(call.xid()))?;
-    match marshal(xprt, conn, &mut builder, &mut call, terms.in_chunk) {
+    match marshal(xprt, conn, &mut builder, &mut call) {
         Ok(len) => {
             let expects_reply = call.expects_reply();
-            let commit = || call.commit(terms.shortest_wait as Msecs);
+            let commit = || call.commit(shortest_wait as Msecs);
             builder.post(len, Purpose::Call, commit)?;
             if !expects_reply {
                 conn.health().fail(Cause::NoReplyExpected);
@@ -149,8 +151,7 @@ fn offer_reply_chunks(
     Ok(mode)
 }
 
-/// Builds the Send for `call`, and returns its length. With `in_chunk`, the server cannot run the
-/// call without reading from us.
+/// Builds the Send for `call`, and returns its length.
 #[inline(always)]
 #[doc(alias = "rpcrdma_marshal_req")]
 fn marshal(
@@ -158,7 +159,6 @@ fn marshal(
     conn: &Connection,
     builder: &mut SendBuilder<'_>,
     call: &mut SendingRqst<'_, RdmaTransport>,
-    in_chunk: bool,
 ) -> Result<usize> {
     let reply = offer_reply_chunks(xprt, conn, builder, call)?;
     let offered = builder.chunks().offered();
@@ -168,9 +168,6 @@ fn marshal(
     let threshold = conn.params().thresholds.send;
     let mut len = plan::inline_len(&lengths, reply, offered);
     let mut mode = plan::call_mode(&lengths, reply, offered, threshold);
-    if in_chunk && mode == CallMode::Inline {
-        mode = plan::chunked_call_mode(&lengths, reply, offered, threshold);
-    }
     if mode == CallMode::Inline && builder.reserve(len).is_err() {
         // Without memory for a larger buffer, a chunk still gets the call out.
         mode = plan::call_mode(&lengths, reply, offered, builder.request().capacity());

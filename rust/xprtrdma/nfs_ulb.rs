@@ -2,6 +2,7 @@
 
 //! What the transport must know of NFS: its upper-layer binding (RFC 8267).
 
+use crate::proto::{identity::Subject, recovery::resend::Effect};
 use kernel::page::PAGE_SIZE;
 use kernel_ext::sunrpc::{Procedure, SendingRqst, Transport};
 
@@ -27,26 +28,45 @@ pub(crate) fn reply_overflow(procedure: Procedure<'_>, payload: usize) -> usize 
     }
 }
 
-/// Copies as much of the head of `call` as `buffer` holds.
-pub(crate) fn call_prefix<'a>(
-    call: &SendingRqst<'_, impl Transport>,
-    buffer: &'a mut [u8],
-) -> Option<&'a [u8]> {
-    let head = call.snd_buf().ok()?.head.take(buffer.len());
-    head.copy_to(buffer)?;
-    buffer.get(..head.len())
+/// Whether `call` shows that its mount uses NFSv4.1 or later.
+///
+/// krb5p hides the minor version, but NFS lets a task move to another transport only with a session.
+pub(crate) fn shows_sessions(call: &SendingRqst<'_, impl Transport>) -> bool {
+    match call.head().map(Subject::of) {
+        Some(Subject::Session(_)) => true,
+        Some(Subject::File { .. }) => false,
+        _ => call.is_moveable() || effect(call.procedure(), true) == Effect::ExchangeId,
+    }
 }
 
-/// Whether running a call twice, or after later ones, could do harm.
-///
-/// A session prevents both (RFC 8881, section 2.10.6). Whatever is not known to only read counts.
-pub(crate) fn changes_state(procedure: Procedure<'_>, has_sessions: bool) -> bool {
+/// What a second copy of a call would do.
+#[inline]
+pub(crate) fn effect(procedure: Procedure<'_>, has_sessions: bool) -> Effect {
+    if !has_sessions {
+        return match changes_state(procedure) {
+            true => Effect::Change,
+            false => Effect::Repeatable,
+        };
+    }
+    // NFS sets `sa_cachethis` in all other calls that change anything.
+    match procedure.name().to_bytes() {
+        b"WRITE" | b"ALLOCATE" | b"DEALLOCATE" | b"ZERO_RANGE" | b"COPY" | b"CLONE" => {
+            Effect::Uncached
+        }
+        b"EXCHANGE_ID" => Effect::ExchangeId,
+        b"CREATE_SESSION" => Effect::CreateSession,
+        _ => Effect::Repeatable,
+    }
+}
+
+/// Whether running a call twice, or after later ones, could do harm. Whatever is not known to only
+/// read counts.
+fn changes_state(procedure: Procedure<'_>) -> bool {
     match (procedure.program, procedure.version, procedure.number) {
         (_, _, 0) => false,
         // SETATTR, and WRITE to LINK. COMMIT may run any number of times.
         (NFS_PROGRAM, 3, number) => matches!(number, 2 | 7..=15),
         (NFS_ACL_PROGRAM, 3, number) => number != GETACL,
-        (NFS_PROGRAM, 4, _) if has_sessions => false,
         (NFS_PROGRAM, 4, _) => !matches!(
             procedure.name().to_bytes(),
             b"ACCESS"

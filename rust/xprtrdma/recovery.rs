@@ -12,17 +12,21 @@ use crate::{
     },
     nfs_ulb,
     proto::{
-        identity::{Question, CALL_PREFIX_LEN},
+        identity::Subject,
+        path_list::MAX_PATHS,
         recovery::{
+            self,
+            mount::{Mount, Verdict},
             path::Path as _,
-            resend::{Admission, CallKind, CallRecord, Terms},
-            watch::{Actions, Drain, InFlight},
-            Delivered, Entry, Millis, Recovery,
+            resend::{Admission, CallKind, CallRecord, Effect, Origin},
+            watch::{Actions, Calls, Drain, Inquiry},
+            Delivered, Millis, Recovery,
         },
+        session,
     },
     settings, trace,
 };
-use core::net::SocketAddr;
+use core::{mem, net::SocketAddr};
 use kernel::{
     new_spinlock,
     prelude::*,
@@ -33,18 +37,33 @@ use kernel::{
     try_pin_init,
 };
 use kernel_ext::{
-    compat::{EBADSLT, ENOTCONN},
+    compat::{EBADSLT, ENOBUFS, ENOTCONN},
     random,
     sunrpc::{SendLocked, SendingRqst, Transport, Xprt},
 };
 
-/// What a [`Supervisor`] needs of the transport that owns it.
+pub(crate) type Context<'a> = recovery::Context<'a, Arc<Path>>;
+
+/// What the transports of one mount share.
+pub(crate) type SharedMount = Arc<SpinLock<(Mount, KVec<Option<(Arc<Path>, Verdict)>>)>>;
+
+pub(crate) fn new_mount() -> Result<SharedMount> {
+    let verdicts = KVec::from_elem(None, MAX_PATHS, GFP_KERNEL)?;
+    Arc::pin_init(new_spinlock!((Mount::default(), verdicts)), GFP_KERNEL)
+}
+
+/// What a [`Supervisor`] needs of the transport that owns it. None of this may sleep.
 pub(crate) trait Supervised: Transport {
     /// SUNRPC's number for the transport.
     fn id(&self) -> u32;
 
-    /// Fails the connection, if there is one. This must not sleep.
+    /// Fails the connection, if there is one.
     fn disconnect(&self, cause: Cause);
+
+    fn probe(&self);
+
+    /// Whether a probe has yet to be acknowledged.
+    fn is_probing(&self) -> bool;
 }
 
 #[derive(Clone, Copy, Default)]
@@ -56,94 +75,98 @@ struct Slot {
 
 pub(crate) struct Guarded {
     pub(crate) machine: Recovery<Arc<Path>>,
+    pub(crate) mount: SharedMount,
     slots: KVVec<Slot>,
-    /// By what a path test can recognise the mount's server.
-    pub(crate) question: Option<Question>,
+    has_sessions: bool,
+    /// Whether a probe may be under way.
+    has_probed: bool,
 }
 
 /// What [`Supervisor::admit`] has decided.
 pub(crate) enum Decision {
-    Send(Terms),
-    Hold(Millis),
+    /// On a hard mount, the call does not time out sooner than this.
+    Send(Millis),
+    Hold,
 }
 
 #[pin_data]
 pub(crate) struct Supervisor {
     table: Arc<Table>,
-    /// Also keeps a call from starting just as a drain ends the connection.
+    /// Also keeps a call from starting just as a drain ends the connection, or a probe is posted.
     #[pin]
     guarded: SpinLock<Guarded>,
     /// Follows the machine, so that freeing a slot needs no lock.
     is_draining: AtomicFlag,
-    /// Whether to make a question from the next call.
-    wants_question: AtomicFlag,
     /// Follows the entry, for the send path.
     transports_wanted: Atomic<u32>,
 }
 
-fn destination(xprt: &Xprt<impl Supervised>, server: SocketAddr) -> Destination {
-    Destination {
-        namespace: xprt.net().id(),
-        server: server.ip().to_canonical(),
-    }
-}
-
 impl Guarded {
-    fn set_question(&mut self, question: Question) {
-        self.machine.set_method(question.method);
-        self.question = Some(question);
-    }
-
-    fn in_flight(&self, xprt: &Xprt<impl Supervised>, now: Millis) -> InFlight {
+    fn calls(&self, xprt: &Xprt<impl Supervised>, now: Millis) -> Calls {
         let slots = self.slots.iter().enumerate();
-        let slots = slots.filter(|(index, slot)| slot.is_admitted && xprt.is_in_flight(*index));
-        InFlight::count(slots.map(|(_, slot)| &slot.call), now)
+        let calls = slots.map(|(at, slot)| (&slot.call, slot.is_admitted && xprt.is_in_flight(at)));
+        Calls::count(calls, now)
     }
 
     /// Looks for a better path at once.
-    pub(crate) fn reconsider(
-        &mut self,
-        xprt: &Xprt<impl Supervised>,
-        entry: &Entry<'_, Arc<Path>>,
-        now: Millis,
-    ) {
-        let calls = self.in_flight(xprt, now);
-        self.machine.reconsider(calls, entry, now);
+    pub(crate) fn reconsider(&mut self, xprt: &Xprt<impl Supervised>, cx: &mut Context<'_>) {
+        self.machine.reconsider(self.calls(xprt, cx.now), false, cx);
+    }
+
+    pub(crate) fn probe(&mut self, xprt: &Xprt<impl Supervised>) {
+        self.has_probed = true;
+        xprt.probe();
     }
 
     fn finish_drain(&self, xprt: &Xprt<impl Supervised>, now: Millis) {
-        let cause = match self.machine.drained(self.in_flight(xprt, now)) {
-            Some(Drain::Move) => Cause::Moved,
-            Some(Drain::Repeat) => Cause::Repeat,
-            Some(Drain::Abandon) => Cause::LosesCalls,
-            None => return,
-        };
-        xprt.disconnect(cause);
+        match self.machine.drained(self.calls(xprt, now)) {
+            Some(Drain::Move) => xprt.disconnect(Cause::Moved),
+            Some(Drain::Abandon) => xprt.disconnect(Cause::LosesCalls),
+            None => {}
+        }
     }
 
-    fn kind_of(&self, call: &SendingRqst<'_, impl Transport>) -> CallKind {
-        let procedure = call.procedure();
-        let has_sessions = match &self.question {
-            Some(question) if question.is_final() => question.has_sessions,
-            _ => call.is_moveable(),
-        };
-        CallKind {
-            is_null: procedure.number == 0,
-            changes_state: nfs_ulb::changes_state(procedure, has_sessions),
-            len: call.size(),
-            reply_len: call.reply_payload_len(),
+    /// Makes the record of `call` fit this copy of it.
+    #[inline]
+    fn record(&mut self, call: &mut SendingRqst<'_, impl Transport>) -> Result<&mut Slot> {
+        let slot = self.slots.get_mut(call.slot()).ok_or(ENOTCONN)?;
+        if !call.was_sent() {
+            if !self.has_sessions && call.procedure().version == 4 {
+                self.has_sessions = nfs_ulb::shows_sessions(call);
+            }
+            slot.call = CallRecord::new(CallKind {
+                effect: nfs_ulb::effect(call.procedure(), self.has_sessions),
+                has_sessions: self.has_sessions,
+                len: call.size(),
+                reply_len: call.reply_payload_len(),
+            });
         }
+        if self.machine.wants_cached(&slot.call) {
+            let cached = call.head_mut().and_then(session::cache_reply);
+            slot.call.kind.effect = cached.map_or(Effect::Uncached, |()| Effect::Cached);
+        }
+        Ok(slot)
     }
 
     #[inline]
-    fn get_cong(&mut self, call: &SendingRqst<'_, impl Transport>) -> Result<Decision> {
+    fn get_cong<T: Supervised>(
+        &mut self,
+        xprt: &Xprt<T>,
+        table: &Table,
+        call: &SendingRqst<'_, T>,
+    ) -> Result<Decision> {
         let slot = self.slots.get_mut(call.slot()).ok_or(ENOTCONN)?;
+        if self.has_probed && slot.call.is_unrepeatable() {
+            // Behind the probe, the call would have less time than its own Send has.
+            (!xprt.is_probing()).then_some(()).ok_or(ENOBUFS)?;
+            self.has_probed = false;
+        }
         if !call.has_cong() {
             call.get_cong().then_some(()).ok_or(EBADSLT)?;
-            self.machine.sending(&mut slot.call);
+            self.machine.sending(&slot.call, || table.now());
         }
         slot.is_admitted = true;
-        Ok(Decision::Send(self.machine.terms(&slot.call)))
+        Ok(Decision::Send(self.machine.shortest_reply_wait()))
     }
 }
 
@@ -157,11 +180,12 @@ impl Supervisor {
             table,
             guarded <- new_spinlock!(Guarded {
                 machine: Recovery::new(Path::routed()?, server, random::get_u64()),
+                mount: new_mount()?,
                 slots: KVVec::from_elem(Slot::default(), slots, GFP_KERNEL)?,
-                question: None,
+                has_sessions: false,
+                has_probed: false,
             }),
             is_draining: AtomicFlag::new(false),
-            wants_question: AtomicFlag::new(true),
             transports_wanted: Atomic::new(1),
         })
     }
@@ -179,23 +203,39 @@ impl Supervisor {
         self.table.now()
     }
 
-    pub(crate) fn connect_delay(&self) -> Millis {
-        self.guarded.lock().machine.connect_delay(self.now())
+    /// Calls `f` with the state alone. `f` must not sleep.
+    pub(crate) fn with<R>(&self, f: impl FnOnce(&mut Guarded) -> R) -> R {
+        f(&mut self.guarded.lock())
     }
 
-    /// Calls `f` with the state, the entry for `server` and the time. `f` must not sleep.
-    pub(crate) fn update_for<R>(
+    /// Calls `f` with the state and all that it goes by. `f` must not sleep.
+    pub(crate) fn update<R>(
         &self,
         xprt: &Xprt<impl Supervised>,
-        server: SocketAddr,
-        f: impl FnOnce(&mut Guarded, &Entry<'_, Arc<Path>>, Millis) -> R,
+        f: impl FnOnce(&mut Guarded, &mut Context<'_>) -> R,
     ) -> R {
-        self.table.consult(destination(xprt, server), |entry| {
-            self.transports_wanted.store(entry.transports(), Relaxed);
+        // An NFSv3 data server's addresses come from the layout, and may each be another server.
+        let destination = (!xprt.has_connect_timeout()).then(|| Destination {
+            namespace: xprt.net().id(),
+            server: self.with(|g| g.machine.server().ip().to_canonical()),
+        });
+        self.table.consult(destination, |entry| {
             let (mut guarded, now) = (self.guarded.lock(), self.now());
             let machine = &guarded.machine;
-            let (was_blocking, from) = (machine.blocks_calls(), machine.assigned().cloned());
-            let result = f(&mut guarded, entry, now);
+            let (was_draining, from) = (machine.is_draining(), machine.assigned().cloned());
+            let shared = guarded.mount.clone();
+            let (mount, verdicts) = &mut *shared.lock();
+            let result = f(
+                &mut guarded,
+                &mut Context {
+                    entry,
+                    mount,
+                    verdicts,
+                    now,
+                },
+            );
+            let transports = entry.transports(mount.has_sessions == Some(true));
+            self.transports_wanted.store(transports, Relaxed);
 
             let machine = &guarded.machine;
             match (from, machine.assigned()) {
@@ -207,29 +247,18 @@ impl Supervisor {
             self.is_draining.store(machine.is_draining(), Relaxed);
             if machine.is_draining() {
                 guarded.finish_drain(xprt, now);
-            } else if was_blocking && !machine.blocks_calls() {
+            } else if was_draining {
                 xprt.write_space();
             }
             result
         })
     }
 
-    /// The same, for the server that the transport last connected to.
-    pub(crate) fn update<R>(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        f: impl FnOnce(&mut Guarded, &Entry<'_, Arc<Path>>, Millis) -> R,
-    ) -> R {
-        let server = self.guarded.lock().machine.server();
-        self.update_for(xprt, server, f)
-    }
-
-    /// Whether the transport's entry has `path`.
-    pub(crate) fn is_listed(&self, xprt: &Xprt<impl Supervised>, path: &Arc<Path>) -> bool {
-        let server = self.guarded.lock().machine.server();
-        self.table.consult(destination(xprt, server), |entry| {
-            entry.paths.iter().any(|listed| listed.is(path))
-        })
+    /// How many calls wait for another path, and what the one waits for that has waited longest.
+    pub(crate) fn held(&self) -> Option<(usize, Origin)> {
+        let (guarded, now) = (self.guarded.lock(), self.now());
+        let held = || guarded.slots.iter().filter_map(|s| s.call.held_for(now));
+        Some((held().count(), held().min_by_key(|origin| origin.ended)?))
     }
 
     /// Gives `call` a credit or has it held, or fails with "try again".
@@ -239,11 +268,8 @@ impl Supervisor {
         xprt: &SendLocked<'_, T>,
         path: &Path,
         health: &Health<T>,
-        call: &SendingRqst<'_, T>,
+        call: &mut SendingRqst<'_, T>,
     ) -> Result<Decision> {
-        if self.wants_question.load(Relaxed) {
-            self.make_question(call);
-        }
         // Another transport has found the path dead while this one was idle.
         let is_doomed = path.is_down() && !xprt.has_calls_in_flight();
 
@@ -252,20 +278,23 @@ impl Supervisor {
         if health.has_ended() {
             return Err(ENOTCONN);
         }
+        let slot = guarded.record(call)?;
         if call.has_cong() {
-            return guarded.get_cong(call);
+            return guarded.get_cong(xprt, &self.table, call);
         }
-        let kind = (!call.was_sent()).then(|| guarded.kind_of(call));
-        let slot = guarded.slots.get_mut(call.slot()).ok_or(ENOTCONN)?;
         slot.is_admitted = false;
-        if let Some(kind) = kind {
-            slot.call = CallRecord::new(kind);
-        }
-        if !is_doomed && guarded.machine.admits_at_once(&slot.call) {
-            return guarded.get_cong(call);
+        let record = slot.call;
+        let head = guarded
+            .machine
+            .needs_subject()
+            .then(|| call.head())
+            .flatten();
+        let subject = head.map_or(Subject::Nothing, Subject::of);
+        if !is_doomed && guarded.machine.admits_at_once(&record, subject) {
+            return guarded.get_cong(xprt, &self.table, call);
         }
         drop(guard);
-        self.admit_with_entry(xprt, health, call, is_doomed)
+        self.admit_with_entry(xprt, health, call)
     }
 
     #[cold]
@@ -274,64 +303,23 @@ impl Supervisor {
         xprt: &SendLocked<'_, T>,
         health: &Health<T>,
         call: &SendingRqst<'_, T>,
-        is_doomed: bool,
     ) -> Result<Decision> {
-        self.update(xprt, |guarded, entry, now| {
+        let subject = call.head().map_or(Subject::Nothing, Subject::of);
+        self.update(xprt, |guarded, cx| {
             if health.has_ended() {
                 return Err(ENOTCONN);
             }
-            if is_doomed {
-                guarded.reconsider(xprt, entry, now);
-            }
+            let calls = guarded.calls(xprt, cx.now);
             let slot = guarded.slots.get_mut(call.slot()).ok_or(ENOTCONN)?;
-            match guarded.machine.admit(&mut slot.call, entry, now) {
-                Admission::Send => guarded.get_cong(call),
-                Admission::Hold(time) => Ok(Decision::Hold(time)),
+            match guarded.machine.admit(&mut slot.call, subject, calls, cx) {
+                Admission::Send => guarded.get_cong(xprt, &self.table, call),
+                Admission::Hold => Ok(Decision::Hold),
                 Admission::Wait => {
                     xprt.wait_for_buffer_space();
-                    guarded.reconsider(xprt, entry, now);
-                    if !guarded.machine.blocks_calls() {
-                        xprt.write_space();
-                    }
                     Err(EAGAIN)
                 }
             }
         })
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn make_question(&self, call: &SendingRqst<'_, impl Transport>) {
-        let mut buffer = [0; CALL_PREFIX_LEN];
-        let question = nfs_ulb::call_prefix(call, &mut buffer)
-            .and_then(|prefix| Question::from_call(prefix, call.is_moveable()));
-        let Some(question) = question else {
-            return;
-        };
-
-        let mut guarded = self.guarded.lock();
-        let was_final = guarded.question.as_ref().is_some_and(Question::is_final);
-        if question.is_final() || !was_final {
-            guarded.set_question(question);
-            self.wants_question.store(false, Relaxed);
-        }
-    }
-
-    /// Lets a new transport of the same mount go by the verdicts on its paths from the start.
-    pub(crate) fn inherit_question(&self, main: &Self) {
-        let question = main.guarded.lock().question;
-        if let Some(question) = question {
-            self.guarded.lock().set_question(question);
-        }
-    }
-
-    pub(crate) fn awaits_test(&self) -> bool {
-        self.guarded.lock().machine.awaits_test()
-    }
-
-    /// The file that the question is about may be gone.
-    pub(crate) fn renew_question(&self) {
-        self.wants_question.store(true, Relaxed);
     }
 
     /// A slot has been freed. This does not sleep.
@@ -342,24 +330,15 @@ impl Supervisor {
         }
     }
 
-    /// A second has passed. Also says whether a path test is due.
-    pub(crate) fn tick(&self, xprt: &Xprt<impl Supervised>, heard: bool) -> (Actions, bool) {
-        self.update(xprt, |guarded, entry, now| {
-            // An NFSv4.0 mount's first calls have no handle, but later ones will.
-            if !guarded.question.as_ref().is_some_and(Question::is_final) {
-                self.renew_question();
+    /// A second has passed. This posts any probe itself.
+    pub(crate) fn tick(&self, xprt: &Xprt<impl Supervised>, heard: bool) -> Actions {
+        self.update(xprt, |guarded, cx| {
+            let calls = guarded.calls(xprt, cx.now);
+            let actions = (guarded.machine).tick(heard, calls, settings::probe_seconds(), cx);
+            if actions.inquiry == Some(Inquiry::Probe) {
+                guarded.probe(xprt);
             }
-            let (calls, machine) = (guarded.in_flight(xprt, now), &mut guarded.machine);
-            let actions = machine.tick(heard, calls, settings::probe_seconds(), entry, now);
-            (actions, machine.is_test_due(entry, now))
-        })
-    }
-
-    /// A second has passed without a connection. Says whether a probe is due, if the entry has paths.
-    pub(crate) fn idle_tick(&self, xprt: &Xprt<impl Supervised>) -> Option<bool> {
-        self.update(xprt, |guarded, entry, now| {
-            let is_due = || !xprt.has_tasks() && guarded.machine.is_test_due(entry, now);
-            (!entry.paths.is_empty()).then(is_due)
+            actions
         })
     }
 
@@ -370,13 +349,13 @@ impl Supervisor {
         cause: Cause,
         delivered: Delivered,
     ) -> bool {
-        self.update(xprt, |guarded, _, now| {
+        self.update(xprt, |guarded, cx| {
             let slots = guarded.slots.iter_mut().enumerate();
             let unanswered = slots.filter_map(|(index, slot)| {
-                let is_admitted = core::mem::take(&mut slot.is_admitted);
+                let is_admitted = mem::take(&mut slot.is_admitted);
                 (is_admitted && xprt.is_in_flight(index)).then_some(&mut slot.call)
             });
-            (guarded.machine).disconnected(cause.end(), delivered, unanswered, now)
+            (guarded.machine).disconnected(cause.end(), delivered, unanswered, cx)
         })
     }
 }

@@ -2,11 +2,7 @@
 
 //! Looks at one call and one reply a second, for the status.
 
-use crate::{
-    multipath::path::Path,
-    nfs_ulb,
-    proto::{identity::CALL_PREFIX_LEN, session},
-};
+use crate::{multipath::path::Path, proto::session};
 use kernel::{
     new_spinlock,
     prelude::*,
@@ -71,9 +67,7 @@ impl Sampler {
     #[cold]
     #[inline(never)]
     fn take_call(&self, call: &SendingRqst<'_, impl Transport>) {
-        let mut buffer = [0; CALL_PREFIX_LEN];
-        let used = nfs_ulb::call_prefix(call, &mut buffer).and_then(session::slots_used);
-        self.slots.lock().used = used;
+        self.slots.lock().used = call.head().and_then(session::slots_used);
         self.wants_call.store(false, Relaxed);
         self.wants_reply.store(true, Relaxed);
     }

@@ -52,6 +52,8 @@ pub(crate) struct Stats {
     pub(crate) remote_invalidations: Counter,
     pub(crate) callbacks: Counter,
     pub(crate) probes: Counter,
+    /// Connection requests to a closed port.
+    pub(crate) inquiries: Counter,
     pub(crate) holds: Counter,
     pub(crate) closes: Counter,
 }

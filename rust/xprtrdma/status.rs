@@ -128,7 +128,12 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "entry name={}", Escaped(&entry.name))?;
     addresses(f, "server", entry.servers())?;
     addresses(f, "drain", entry.drained())?;
-    write!(f, " transports={}", entry.terms().transports())?;
+    write!(f, " transports={}", entry.terms().transports(true))?;
+    write!(
+        f,
+        " transports_set={}",
+        u8::from(entry.transports.is_some())
+    )?;
     write!(f, " resend={}", entry.resend.name())?;
     optional(f, "tos", entry.tos)?;
     optional(f, "probe", entry.probe)?;
@@ -141,8 +146,7 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
         write!(f, " age={}", seconds_since(seen.since))?;
         write!(f, " drained={}", u8::from(seen.is_drained))?;
         write!(f, " transports={}", seen.transports)?;
-        let traffic = path.traffic();
-        write!(f, " calls={} bytes={}", traffic.calls, traffic.bytes)?;
+        write!(f, " calls={} bytes={}", path.calls.get(), path.bytes.get())?;
         write!(f, " errors={}", path.errors.get())?;
         write!(f, " failovers={}", seen.failovers)?;
         optional(f, "rtt_us", path.round_trip_micros())?;
@@ -167,7 +171,7 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
     write!(f, " state={state} age={}", seconds_since(history.since))?;
 
     if let Some((pair, path)) = connection {
-        let kind = match xprt.supervisor().is_listed(xprt, &path) {
+        let kind = match xprt.supervisor().update(xprt, |_, cx| cx.is_listed(&path)) {
             _ if path.is_routed() => "routed",
             true => "listed",
             false => "removed",
@@ -195,6 +199,12 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
         "slot_shortage_age",
         slots.last_shortage.map(seconds_since),
     )?;
+
+    if let Some((calls, origin)) = xprt.supervisor().held() {
+        let (pair, age) = (origin.pair, xprt.supervisor().now() - origin.ended);
+        write!(f, " held={calls} held_local={}", pair.local)?;
+        write!(f, " held_remote={} held_age={}", pair.remote, age / 1000)?;
+    }
 
     let [.., last_end] = history.disconnects.map(|end| end.map(|(_, cause)| cause));
     let last_loss = last_end.filter(|cause| matches!(cause.end(), End::PathFailed(_)));

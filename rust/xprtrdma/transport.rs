@@ -4,7 +4,7 @@
 
 use crate::{
     add_transports::TransportAdder,
-    backchannel,
+    backchannel::{self, Binder},
     cause::Cause,
     connect,
     connection::Connection,
@@ -47,6 +47,8 @@ pub(crate) struct Shared {
 
 pub(crate) struct State {
     conn: Option<Arc<Connection>>,
+    /// Whether the connection has yet to be made the backchannel.
+    needs_binding: bool,
     /// Made by the first connect.
     watchdog: Option<Pin<KBox<Worker<Watchdog>>>>,
     /// Likewise.
@@ -94,6 +96,7 @@ impl sunrpc::Transport for RdmaTransport {
         Ok(Setup {
             state: State {
                 conn: None,
+                needs_binding: false,
                 watchdog: None,
                 grower: None,
                 _debugfs: shared.debugfs.add(data.clone())?,
@@ -119,7 +122,8 @@ impl sunrpc::Transport for RdmaTransport {
     }
 
     fn connect_delay(xprt: &Xprt<Self>) -> Msecs {
-        xprt.supervisor().connect_delay() as Msecs
+        let (supervisor, now) = (xprt.supervisor(), xprt.supervisor().now());
+        supervisor.with(|guarded| guarded.machine.connect_delay(now)) as Msecs
     }
 
     fn connect(xprt: &SendLocked<'_, Self>, state: &mut State) -> Result {
@@ -140,6 +144,8 @@ impl sunrpc::Transport for RdmaTransport {
         xprt.set_max_payload(conn.params().max_payload);
         xprt.attach(endpoint);
         state.conn = Some(conn);
+        let is_multipath = xprt.supervisor().with(|g| g.machine.is_multipath());
+        state.needs_binding = is_multipath && xprt.serves_callbacks();
         xprt.reporter().connected();
         Ok(())
     }
@@ -172,9 +178,12 @@ impl sunrpc::Transport for RdmaTransport {
         state: &mut State,
         call: SendingRqst<'_, Self>,
     ) -> Result {
-        let conn = state.connection(xprt)?;
         let watchdog = state.watchdog.as_ref().ok_or(ENOTCONN)?;
-        let Watchdog { tester, adder, .. } = watchdog.job();
+        let Watchdog { adder, binder, .. } = watchdog.job();
+        if state.needs_binding {
+            state.needs_binding = !Binder::start(binder, &call);
+        }
+        let conn = state.connection(xprt)?;
         let client = adder.job().needy_client(xprt, &call);
 
         let result = marshal::send_call(xprt, conn, call);
@@ -184,9 +193,6 @@ impl sunrpc::Transport for RdmaTransport {
         }
         if result == Err(EAGAIN) && conn.is_short_of_mrs() {
             state.grower.as_ref().ok_or(ENOTCONN)?.schedule(0);
-        }
-        if result == Err(EAGAIN) && xprt.supervisor().awaits_test() {
-            tester.schedule(0);
         }
         if let Some(client) = client {
             TransportAdder::start(adder, client);

@@ -15,6 +15,7 @@ use crate::{
     settings,
     slots::SlotPools,
     stats::Stats,
+    trace,
 };
 use core::net::SocketAddr;
 use kernel::{
@@ -143,6 +144,7 @@ impl RdmaTransport {
 
     pub(crate) fn enable_callbacks(&self) {
         self.serves_callbacks.store(true, Relaxed);
+        self.supervisor.with(|g| g.machine.has_backchannel = true);
     }
 
     pub(crate) fn credits(&self) -> Credits {
@@ -191,5 +193,23 @@ impl Supervised for RdmaTransport {
 
     fn disconnect(&self, cause: Cause) {
         self.with_connection(|conn| conn.health().fail(cause));
+    }
+
+    fn probe(&self) {
+        self.with_connection(|conn| {
+            let posted = conn.lock_sq().probe();
+            match posted {
+                Ok(true) => {
+                    trace::probe(self.id);
+                    self.stats.probes.add(1);
+                }
+                Ok(false) => {}
+                Err(error) => conn.health().fail(Cause::Post(error)),
+            }
+        });
+    }
+
+    fn is_probing(&self) -> bool {
+        self.with_connection(|conn| conn.lock_sq().is_probing()) == Some(true)
     }
 }

@@ -220,7 +220,7 @@ impl UnboundRequest {
 impl ConnectingId {
     /// Whether dropping it waits for the peer or a time-out, as `iw_cm_disconnect()` does on iWARP.
     pub fn is_slow_to_drop(&self) -> bool {
-        self.0.path_record().is_none()
+        self.0.is_iwarp()
     }
 
     /// Looks for the peer's answer. InfiniBand and RoCE repeat the request every 4.6 s for about
@@ -315,20 +315,9 @@ impl ConnectedId {
         usize::try_from(unsafe { bindings::ib_mtu_enum_to_int(record.mtu.into()) }).ok()
     }
 
-    /// The longer of both sides' times for an acknowledgement, as an exponent. iWARP has none.
-    pub fn ack_timeout(&self) -> Option<u8> {
-        // The peer derives its own from this, as we do unless `RouteConfig` says otherwise.
-        let fabric = self.path_record()?.packet_life_time.saturating_add(1);
-        // SAFETY: Both types are integers and optional pointers, for which zero is valid.
-        let (mut attributes, mut initial) = unsafe { core::mem::zeroed() };
-        let (qp, mask) = (self.queue_pair(), bindings::IB_QP_TIMEOUT as c_int);
-        // SAFETY: The queue pair is valid, and both results are ours to write.
-        let status =
-            unsafe { bindings::ib_query_qp(qp, &raw mut attributes, mask, &raw mut initial) };
-        Some(match status {
-            0 => fabric.max(attributes.timeout),
-            _ => fabric.saturating_add(1),
-        })
+    /// Whether TCP carries the connection, and decides when to give up.
+    pub fn is_iwarp(&self) -> bool {
+        self.path_record().is_none()
     }
 
     pub(super) fn queue_pair(&self) -> *mut bindings::ib_qp {

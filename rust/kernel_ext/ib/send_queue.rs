@@ -246,4 +246,9 @@ impl<'a, H: Handler> SendQueueGuard<'a, H> {
         let status = unsafe { bindings::ib_post_send(qp, (&raw const write).cast()) };
         queue.state.check(status).map(|()| true)
     }
+
+    /// Whether the last probe has yet to succeed.
+    pub fn is_probing(&self) -> bool {
+        self.queue.probing
+    }
 }

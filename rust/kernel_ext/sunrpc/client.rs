@@ -12,7 +12,7 @@ use crate::{
 };
 use core::{cell::Cell, net::SocketAddr, ptr::NonNull};
 use kernel::{
-    error::{from_err_ptr, from_result, to_result},
+    error::{from_result, to_result},
     prelude::*,
 };
 
@@ -81,6 +81,7 @@ impl<T: Transport> Client<T> {
 
     /// Makes another transport to the same server, and lets `prepare` see it. It joins the client
     /// only once it has answered a NULL call, as most tasks cannot leave one that does not connect.
+    /// It then closes that connection.
     #[doc(alias = "rpc_clnt_add_xprt")]
     pub fn add_transport(self, prepare: Prepare<T>) -> Result<Self> {
         // `rpc_clnt_add_xprt()` would turn on round robin in the new switch, even if it then fails.
@@ -145,7 +146,9 @@ impl<T: Transport> Client<T> {
             // SAFETY: It is of our class, and the caller keeps it during this call.
             let new = unsafe { Xprt::<T>::from_raw(new) };
             (addition.prepare)(client.main(), new)?;
-            client.ping(new)?;
+            client.call(new, 0, c"NULL", &[])?;
+            // nfsd keeps only 64 connections that have shown no file handle, for all its clients.
+            new.force_disconnect();
             if client.main().is_swapping() {
                 new.enable_swap();
             }
@@ -159,15 +162,15 @@ impl<T: Transport> Client<T> {
         self.main().as_raw() != unsafe { bindings::rpc_clnt_main_xprt(self.raw.as_ptr()) }
     }
 
-    /// Calls NULL over `xprt`. `rpc_shutdown_client()` ends the wait.
-    fn ping(&self, xprt: &Xprt<T>) -> Result {
-        // SAFETY: Both are valid.
-        let task = unsafe { bindings::rpc_call_null_on(self.raw.as_ptr(), xprt.as_raw()) };
-        let task = from_err_ptr(task)?;
-        // SAFETY: The task has ended, and we hold a reference to it.
-        let status = unsafe { (*task).tk_status };
-        // SAFETY: That reference is ours to drop.
-        unsafe { bindings::rpc_put_task(task) };
+    /// Calls procedure `number` over `xprt` as the machine, and ignores its results. `name` is for
+    /// traces. `rpc_shutdown_client()` ends the wait.
+    pub fn call(&self, xprt: &Xprt<T>, number: u32, name: &CStr, arguments: &[u8]) -> Result {
+        let (client, name) = (self.raw.as_ptr(), name.as_char_ptr());
+        let (data, len) = (arguments.as_ptr().cast(), arguments.len());
+        // SAFETY: We hold a reference to the client. The task takes one to the transport if that is
+        // not being destroyed, and has ended when the call returns, so it outlives no other argument.
+        let status =
+            unsafe { bindings::rpc_call_on(client, xprt.as_raw(), number, name, data, len) };
         if self.has_migrated() {
             // The task may have been counted in the old switch and taken off the new one. SUNRPC's
             // round robin can spin with a total that is too low, and bears one that is too high.

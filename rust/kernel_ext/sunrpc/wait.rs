@@ -2,7 +2,7 @@
 
 //! How long a task sleeps once SUNRPC takes its call for sent.
 
-use super::{slot::Slot, xprt::jiffies};
+use super::{call::fail_task, slot::Slot, xprt::jiffies};
 use crate::bindings::{self, rpc_task};
 use kernel::{prelude::*, sync::atomic::Relaxed, time::msecs_to_jiffies};
 
@@ -13,20 +13,26 @@ use kernel::{prelude::*, sync::atomic::Relaxed, time::msecs_to_jiffies};
 /// The caller must be the `wait_for_reply_request` operation for `task`, whose request is `slot`.
 pub(super) unsafe fn for_reply(task: *mut rpc_task, slot: &Slot) {
     let (rqst, now) = (slot.as_raw(), jiffies());
-    if let hold @ 1.. = slot.hold.load(Relaxed) {
-        let end = now.wrapping_add(msecs_to_jiffies(hold));
-        // SAFETY: A request in use points to its transport.
-        let pending = unsafe { &raw mut (*(*rqst).rq_xprt).pending };
-        // SAFETY: The task is running, and the queue is that of its transport.
-        return unsafe { bindings::rpc_sleep_on_timeout(pending, task, Some(end_hold), end) };
-    }
-
     // SAFETY: The task is the running one, and only it uses its request's time-outs.
     let (timeout, major) = unsafe { (&mut (*rqst).rq_timeout, &mut (*rqst).rq_majortimeo) };
     // SAFETY: The request is off the transmit queue, so nobody else changes these fields either.
     let (flags, transmissions) = unsafe { ((*task).tk_flags, (*rqst).rq_ntrans) };
     let soft = bindings::RPC_TASK_SOFT | bindings::RPC_TASK_TIMEOUT | bindings::RPC_TASK_SOFTCONN;
     let is_soft = u32::from(flags) & soft != 0;
+
+    if let hold @ 1.. = msecs_to_jiffies(slot.hold.load(Relaxed)) {
+        // `rpc_check_timeout()` lets a soft NFSv4 task wait for as long as it is connected.
+        let is_last = is_soft && (major.wrapping_sub(now) as c_long) < 2 * hold as c_long;
+        let (end, then): (_, unsafe extern "C" fn(_)) = match is_last {
+            true => (*major, end_last_hold),
+            false => (now.wrapping_add(hold), end_hold),
+        };
+        // SAFETY: A request in use points to its transport.
+        let pending = unsafe { &raw mut (*(*rqst).rq_xprt).pending };
+        // SAFETY: The task is running, and the queue is that of its transport.
+        return unsafe { bindings::rpc_sleep_on_timeout(pending, task, Some(then), end) };
+    }
+
     let shortest = match slot.shortest_wait.load(Relaxed) {
         wait @ 1.. if !is_soft => msecs_to_jiffies(wait),
         _ => 0,
@@ -55,4 +61,19 @@ unsafe extern "C" fn end_hold(task: *mut rpc_task) {
     // SAFETY: The request is valid. Off the transmit queue, only its task uses the field.
     let cookie = unsafe { &mut (*(*task).tk_rqstp).rq_connect_cookie };
     *cookie = cookie.wrapping_sub(1);
+}
+
+/// # Safety
+///
+/// As for [`end_hold`].
+unsafe extern "C" fn end_last_hold(task: *mut rpc_task) {
+    // SAFETY: The task is the running one.
+    let (status, flags) = unsafe { ((*task).tk_status, u32::from((*task).tk_flags)) };
+    if status == ETIMEDOUT.to_errno() {
+        let says_why = flags & bindings::RPC_TASK_TIMEOUT != 0;
+        // SAFETY: The task is valid.
+        unsafe { fail_task(task, if says_why { ETIMEDOUT } else { EIO }) };
+    }
+    // SAFETY: The contract is the same.
+    unsafe { end_hold(task) };
 }

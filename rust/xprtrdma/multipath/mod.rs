@@ -4,7 +4,6 @@
 
 pub(crate) mod path;
 pub(crate) mod table;
-pub(crate) mod traffic;
 pub(crate) mod values;
 
 #[cfg(CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND)]

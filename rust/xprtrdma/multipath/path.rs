@@ -2,7 +2,6 @@
 
 //! One path: its state, and what it has carried.
 
-use super::traffic::{Totals, Traffic, TrafficMeter};
 use crate::{
     cause::Cause,
     proto::{
@@ -32,7 +31,9 @@ pub(crate) struct Path {
     pub(crate) name: CString,
     /// Follows `state`, for the send path.
     down: AtomicFlag,
-    traffic: Arc<Traffic>,
+    pub(crate) calls: Counter,
+    /// Of RPC messages in both directions.
+    pub(crate) bytes: Counter,
     /// Attempts to connect and tests that failed, and connections that were lost.
     pub(crate) errors: Counter,
     /// In microseconds, smoothed. It is zero until a call has been timed.
@@ -85,28 +86,18 @@ impl Path {
     }
 
     fn named(pair: Pair, name: CString) -> Result<Arc<Self>> {
-        let traffic = Traffic::new()?;
         let path = pin_init!(Self {
             pair,
             name,
             down: AtomicFlag::new(false),
-            traffic,
+            calls: Counter::default(),
+            bytes: Counter::default(),
             errors: Counter::default(),
             round_trip: Atomic::new(0),
             adapter: Atomic::new(NO_ADAPTER),
             state <- new_spinlock!((PathState::new(), Instant::now())),
         });
         Arc::pin_init(path, GFP_KERNEL)
-    }
-
-    /// Counts for a new connection over `path`, unless the routing table chooses that.
-    pub(crate) fn meter(path: &Arc<Self>) -> Result<Option<TrafficMeter>> {
-        let is_listed = !path::Path::is_routed(path);
-        (is_listed.then(|| TrafficMeter::new(&path.traffic))).transpose()
-    }
-
-    pub(crate) fn traffic(&self) -> Totals {
-        self.traffic.totals()
     }
 
     #[inline]
@@ -138,13 +129,13 @@ impl Path {
             condition: state.shown(),
             since: *since,
             is_drained: state.is_drained(),
-            transports: state.transports(),
-            failovers: state.failovers(),
+            transports: state.transports,
+            failovers: state.failovers,
         }
     }
 
     pub(crate) fn trace(&self) {
-        let (seen, Totals { calls, bytes }) = (self.snapshot(), self.traffic());
+        let (seen, calls, bytes) = (self.snapshot(), self.calls.get(), self.bytes.get());
         let (state, transports, failovers) = (seen.state_name(), seen.transports, seen.failovers);
         trace::path(&self.name, state, transports, calls, bytes, failovers);
     }

@@ -46,6 +46,7 @@ pub(crate) struct Entry {
     pub(crate) probe: Option<u16>,
     /// Means nothing to the module. `xprtrdmactl` knows its own entries by it.
     pub(crate) managed: Option<u8>,
+    revision: u64,
 }
 
 impl Entry {
@@ -94,6 +95,7 @@ impl Entry {
             resend: self.resend,
             transports: self.transports,
             probe: probe.map(|seconds| 1000 * Millis::from(seconds)),
+            revision: self.revision,
         }
     }
 }
@@ -128,11 +130,11 @@ impl Table {
     /// meanwhile.
     pub(crate) fn consult<R>(
         &self,
-        destination: Destination,
+        destination: Option<Destination>,
         f: impl FnOnce(&recovery::Entry<'_, Arc<Path>>) -> R,
     ) -> R {
         let entries = self.entries.lock();
-        let entry = entries.iter().find(|entry| entry.is_for(destination));
+        let entry = destination.and_then(|to| entries.iter().find(|entry| entry.is_for(to)));
         f(&entry.map_or(recovery::Entry::NONE, Entry::terms))
     }
 
@@ -174,6 +176,7 @@ impl EntryHandle {
             transports: None,
             probe: None,
             managed: None,
+            revision: 0,
         };
         let serial = table.edit(|entries| {
             if entries.iter().any(|entry| *entry.name == *name) {
@@ -189,8 +192,12 @@ impl EntryHandle {
     }
 
     pub(crate) fn with_entry<R>(&self, f: impl FnOnce(&mut Entry) -> Result<R>) -> Result<R> {
-        self.table
-            .edit(|entries| f(entries.get_mut(self.serial).ok_or(ENOENT)?))
+        self.table.edit(|entries| {
+            let entry = entries.get_mut(self.serial).ok_or(ENOENT)?;
+            // No two entries have had the same.
+            entry.revision = entry.revision.max(self.serial << 32) + 1;
+            f(entry)
+        })
     }
 
     /// Returns the servers that were set, or `EEXIST` if another entry has one of the new ones.

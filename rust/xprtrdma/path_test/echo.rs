@@ -57,7 +57,7 @@ pub(crate) fn loses_large_packets(
         while table.now() < end {
             let mut buffer = [0; LONGEST_IPV4_HEADER + HEADER_LEN];
             let Some(message) = socket.receive(&mut buffer) else {
-                signal.wait(POLL_TIME)?;
+                signal.wait(POLL_TIME);
                 continue;
             };
             let ip_header_len = match message.first() {

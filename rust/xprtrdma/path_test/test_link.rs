@@ -4,10 +4,11 @@
 
 use crate::{
     attempt::Signal,
+    establish::PACKET_RETRIES,
     multipath::table::Table,
     proto::{
         call::{Header, Offer},
-        identity::{Answer, Question},
+        identity::{encode_null, Answer, Question},
         plan::{CallMode, Thresholds},
         private_data,
         recovery::{path_test::PATIENCE, resend::FULL_PACKET},
@@ -91,11 +92,12 @@ pub(crate) struct TestLink {
     has_credit: bool,
 }
 
-pub(super) struct Reply(RecvBuffer);
+/// There is none if the call has had no reply.
+pub(super) struct Reply(Option<RecvBuffer>);
 
 impl Reply {
     pub(super) fn answer(&self, question: &Question) -> Answer<'_> {
-        let message = self.0.message();
+        let message = self.0.as_ref().map_or(&[][..], RecvBuffer::message);
         let body = match reply::parse(message) {
             Ok(Message::Reply(reply)) => reply.check(Offer::NONE).map(|checked| checked.body).ok(),
             _ => None,
@@ -111,11 +113,11 @@ impl Reply {
 }
 
 impl TestLink {
-    pub(crate) fn request(route: ResolvedId, retries: u8) -> Result<ConnectingId, ConnectError> {
+    pub(crate) fn request(route: ResolvedId) -> Result<ConnectingId, ConnectError> {
         route.connect(&ConnectConfig {
             send_depth: 1,
             recv_depth: 1,
-            retries,
+            retries: PACKET_RETRIES,
             private_data: &private_data::encode(THRESHOLDS, false),
             #[cfg(CONFIG_XPRTRDMA_RUST_PHYSICAL)]
             expose_all_memory: false,
@@ -146,15 +148,19 @@ impl TestLink {
         })
     }
 
-    pub(super) fn ask(&mut self, table: &Table, question: &Question) -> Option<Reply> {
+    pub(super) fn ask(&mut self, table: &Table, question: &Question) -> Reply {
         let encode = |xid, out: &mut Writer<'_>| question.encode(xid, out);
-        self.call(table, None, encode).ok()?
+        Reply(self.call(table, None, encode).ok().flatten())
     }
 
     /// Sends a NULL call that is as long as the server takes, and says whether its device got it.
     /// That needs nothing of nfsd, which may be slow.
-    pub(crate) fn send_full_size(&mut self, table: &Table, question: &Question) -> Result<bool> {
-        let encode = |xid, out: &mut Writer<'_>| question.encode_null(xid, out);
+    pub(crate) fn send_full_size(
+        &mut self,
+        table: &Table,
+        question: Option<&Question>,
+    ) -> Result<bool> {
+        let encode = |xid, out: &mut Writer<'_>| encode_null(question, xid, out);
         let reply = self.call(table, Some(self.send_threshold), encode)?;
         Ok(reply.is_some() || self.endpoint.queue_pair().is_acknowledged.load(Relaxed))
     }
@@ -164,7 +170,7 @@ impl TestLink {
         table: &Table,
         padded_len: Option<usize>,
         encode: impl FnOnce(Xid, &mut Writer<'_>) -> Option<()>,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<Option<RecvBuffer>> {
         core::mem::take(&mut self.has_credit)
             .then_some(())
             .ok_or(EBUSY)?;
@@ -201,9 +207,9 @@ impl TestLink {
             if self.has_credit || qp.has_failed.load(Relaxed) {
                 break;
             }
-            qp.signal.wait(left)?;
+            qp.signal.wait(left);
         }
         let reply = qp.reply.lock().take();
-        Ok(reply.map(Reply))
+        Ok(reply)
     }
 }

@@ -21,13 +21,13 @@ impl fmt::Display for Pair {
     }
 }
 
-/// From where a call that may have run already can be sent again.
+/// Where a change that may have run already can be sent again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Resend {
-    /// From any local address, once every path from its own is dead.
-    #[default]
+    /// Over any path, once its own has been down for long.
     Any,
-    /// Only from its own, by which the server's reply cache knows it.
+    /// Only between the same two addresses, where the server's reply cache knows it.
+    #[default]
     SameSource,
 }
 

@@ -114,16 +114,6 @@ pub(crate) fn call_mode(
     if inline_len(call, reply, offered) <= threshold {
         return CallMode::Inline;
     }
-    chunked_call_mode(call, reply, offered, threshold)
-}
-
-/// The same for a call that must have a Read chunk.
-pub(crate) fn chunked_call_mode(
-    call: &XdrLengths,
-    reply: ReplyMode,
-    offered: usize,
-    threshold: usize,
-) -> CallMode {
     let fits = |reads, len| header_len(reads, reply, offered).saturating_add(len) <= threshold;
     match call.reduced_len() {
         Some(len) if fits(call.payload_segments, len) => CallMode::ReadChunk {

@@ -12,28 +12,29 @@
 //! | SUNRPC connects     | `connect_delay`, `start_round`, `connected`, ... | `mod.rs`      |
 //! | A call is ready     | `admit`, `sending`                               | `resend.rs`   |
 //! | A second has passed | `tick`                                           | `watch.rs`    |
-//! | Paths are tested    | `plan_test`, `tested`                            | `path_test.rs`|
+//! | Paths are tested    | `plan_test`, `tested`, `plan_check`, `checked`   | `path_test.rs`|
 //! | The connection ends | `disconnected`                                   | `mod.rs`      |
 
 mod backoff;
 mod choice;
+pub(crate) mod mount;
 pub(crate) mod path;
 pub(crate) mod path_test;
 pub(crate) mod resend;
 pub(crate) mod round;
-mod spread;
 pub(crate) mod watch;
 
 pub(crate) use backoff::Jitter;
+pub(crate) use mount::Context;
 
 use super::{
-    identity::Method,
     path_list::{Pair, Resend},
+    session::Session,
 };
 use backoff::Backoff;
 use choice::Rank;
-use core::net::SocketAddr;
-use path::{Fault, Path, Service};
+use core::net::{IpAddr, SocketAddr};
+use path::{Fault, Path};
 use resend::{CallRecord, Origin};
 use round::{AttemptId, Attempts, Failure, Round};
 use watch::{Drain, WatchdogState};
@@ -63,33 +64,26 @@ pub(crate) struct Entry<'a, P> {
     pub(crate) transports: Option<u8>,
     /// How long a path may go unused before it is tested.
     pub(crate) probe: Option<Millis>,
+    /// Changes with every edit.
+    pub(crate) revision: u64,
 }
 
 impl<P> Entry<'_, P> {
     pub(crate) const NONE: Self = Self {
         paths: &[],
         tos: None,
-        resend: Resend::Any,
+        resend: Resend::SameSource,
         transports: None,
         probe: None,
+        revision: 0,
     };
 
-    /// How many transports a mount should have at least.
-    pub(crate) fn transports(&self) -> u32 {
-        let default = self.paths.len().clamp(1, MOST_DEFAULT_TRANSPORTS) as u32;
+    /// How many transports a mount should have at least. Without a session, each path that is in
+    /// use is one more that a change may have to wait for.
+    pub(crate) fn transports(&self, has_sessions: bool) -> u32 {
+        let paths = if has_sessions { self.paths.len() } else { 1 };
+        let default = paths.clamp(1, MOST_DEFAULT_TRANSPORTS) as u32;
         self.transports.map_or(default, u32::from)
-    }
-
-    /// How often a device resends a packet. Seven would mean no limit on some devices.
-    ///
-    /// The server's device does the same, so one fewer shortens both a failover and the time for
-    /// which calls are held after it.
-    pub(crate) fn packet_retries(&self) -> u8 {
-        if self.paths.len() > 1 {
-            5
-        } else {
-            6
-        }
     }
 }
 
@@ -99,9 +93,10 @@ pub(crate) struct Established {
     /// Its real addresses, also when the routing table chose them.
     pub(crate) pair: Pair,
     pub(crate) tos: Option<u8>,
-    pub(crate) packet_retries: u8,
-    /// The larger of both sides' exponents. iWARP has none: it leaves retries to TCP.
-    pub(crate) ack_timeout: Option<u8>,
+    /// iWARP leaves retries to TCP.
+    pub(crate) is_iwarp: bool,
+    /// The session for which it has been checked, if it does not end at the mounted address.
+    pub(crate) session: Option<Session>,
 }
 
 /// Why a connection has ended.
@@ -128,47 +123,20 @@ pub(crate) struct Delivered {
     pub(crate) full_packet: bool,
 }
 
-/// Whether a connection may carry calls other than NULL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Gate {
-    /// None has come yet to say what the mount needs.
-    Unchecked,
-    /// Its path is to be compared with the mounted server.
-    Testing,
-    /// That test is over.
-    Tested,
-    Open,
-}
-
 struct Connection<P> {
     path: P,
     established: Established,
     since: Millis,
-    gate: Gate,
+    /// The session of the last call that was admitted.
+    session: Option<Session>,
+    /// Whether a call has come that its server must not get.
+    is_barred: bool,
+    /// Whether it is to be left once a call is waiting.
+    is_misplaced: bool,
     drain: Option<Drain>,
-    /// Whether calls may later be sent again over another path.
-    has_alternates: bool,
     /// The calls sent that filled a packet.
     full_calls: u64,
     watch: WatchdogState,
-}
-
-/// The path of calls that may have run, and have yet to be sent again.
-struct Wanted<P> {
-    path: P,
-    pair: Pair,
-    /// Held calls renew this, so it lapses if they are killed.
-    until: Millis,
-}
-
-impl<P: Path> Wanted<P> {
-    fn is_over(&self, path: &P) -> bool {
-        path.is(&self.path) || path.pair() == self.pair
-    }
-
-    fn shares_source(&self, path: &P) -> bool {
-        self.is_over(path) || path.pair().local == self.pair.local
-    }
 }
 
 /// One transport's state.
@@ -176,14 +144,23 @@ pub(crate) struct Recovery<P: Path> {
     /// Stands for whatever the routing table chooses.
     routed: P,
     server: SocketAddr,
-    method: Option<Method>,
-    /// Names the `rpc_xprt_switch`, which the transports of one mount have in common.
-    switch: u32,
+    /// The local address that the routing table has for the server.
+    source: Option<IpAddr>,
     /// Where the transport belongs. Its connection may not have moved there yet.
     assigned: Option<P>,
     avoids_assigned: bool,
     connection: Option<Connection<P>>,
-    wanted: Option<Wanted<P>>,
+    /// The path that calls are waiting to be sent over again, and when that lapses.
+    wanted: Option<(Pair, Millis)>,
+    pub(crate) has_backchannel: bool,
+    is_multipath: bool,
+    wants_question: bool,
+    /// Whether it has seen a call that krb5p has encrypted, and whose session is so unknown.
+    has_hidden_calls: bool,
+    /// From EXCHANGE_ID or CREATE_SESSION until the next SEQUENCE.
+    is_making_session: bool,
+    /// Where EXCHANGE_ID was sent in that time.
+    exchange: Option<Origin>,
     /// Until when a missing route counts as an outage.
     route_grace: Millis,
     backoff: Backoff,
@@ -199,12 +176,17 @@ impl<P: Path> Recovery<P> {
         Self {
             routed,
             server,
-            method: None,
-            switch: 0,
+            source: None,
             assigned: None,
             avoids_assigned: false,
             connection: None,
             wanted: None,
+            has_backchannel: false,
+            is_multipath: false,
+            wants_question: true,
+            has_hidden_calls: false,
+            is_making_session: false,
+            exchange: None,
             route_grace: 0,
             backoff: Backoff::default(),
             jitter: Jitter::new(seed),
@@ -217,36 +199,18 @@ impl<P: Path> Recovery<P> {
         self.assigned.as_ref()
     }
 
-    pub(crate) fn is_connected(&self) -> bool {
-        self.connection.is_some()
+    pub(crate) fn is_multipath(&self) -> bool {
+        self.is_multipath
     }
 
     pub(crate) fn server(&self) -> SocketAddr {
         self.server
     }
 
-    /// The mount's calls have shown how its server can be recognised.
-    pub(crate) fn set_method(&mut self, method: Method) {
-        self.method = Some(method);
-    }
-
-    pub(crate) fn set_switch(&mut self, switch: u32) {
-        if switch != self.switch {
-            self.assign(None);
-            self.switch = switch;
-        }
-    }
-
-    fn service(&self) -> Option<Service> {
-        Some(Service {
-            address: self.server.ip(),
-            port: self.server.port(),
-            method: self.method?,
-        })
-    }
-
-    fn wanted(&self, now: Millis) -> Option<&Wanted<P>> {
-        self.wanted.as_ref().filter(|wanted| now <= wanted.until)
+    /// The transport is being destroyed, or leaves the mount of `cx` for one at `server`.
+    pub(crate) fn leave(&mut self, server: SocketAddr, cx: &mut Context<'_, P>) {
+        self.assign(None, cx);
+        (self.server, self.source, self.wants_question) = (server, None, true);
     }
 
     /// How long to wait before [`Self::start_round`].
@@ -254,96 +218,104 @@ impl<P: Path> Recovery<P> {
         self.backoff.delay(&mut self.jitter, now)
     }
 
-    /// Begins to connect to `server`, and gives `add` each path that the round is to try.
+    /// Begins to connect, and gives `add` each path that the round is to try. `source` is the routing
+    /// table's local address for the server.
     pub(crate) fn start_round(
         &mut self,
-        server: SocketAddr,
-        entry: &Entry<'_, P>,
-        now: Millis,
+        source: Option<IpAddr>,
+        cx: &mut Context<'_, P>,
         mut add: impl FnMut(Attempts<P>),
     ) -> Round {
-        if core::mem::replace(&mut self.server, server).ip() != server.ip() {
-            self.wanted = None;
-        }
-        let (view, spread) = (self.view(entry), self.spread(entry.paths));
+        self.source = source.or(self.source);
+        let others = self.other_transports(cx);
         let mut best: Option<(Rank, &P)> = None;
-        for path in self.candidates(&view, now) {
-            let rank = self.rank(&view, &spread, path, now);
+        for path in self.candidates(cx) {
+            let rank = self.rank(path, &others, cx);
             add(Attempts::new(path.clone(), rank));
             if best.is_none_or(|(best, _)| rank < best) {
                 best = Some((rank, path));
             }
         }
         // At once, so that transports that connect together choose different paths.
-        self.assign(best.map(|(_, path)| path.clone()));
+        self.assign(best.map(|(_, path)| path.clone()), cx);
         Round::new(Jitter::new(self.jitter.between(0, u32::MAX.into())))
+    }
+
+    /// Whether a new round would try just these paths.
+    pub(crate) fn is_round_current(&self, paths: &[Attempts<P>], cx: &Context<'_, P>) -> bool {
+        let mut tried = paths.iter();
+        let is_next = |path: &P| tried.next().is_some_and(|attempts| attempts.path.is(path));
+        self.candidates(cx).all(is_next) && tried.next().is_none()
     }
 
     /// The round has ended without a connection. Returns what to tell the tasks, and the cause.
     pub(crate) fn round_failed(
         &mut self,
         paths: &[Attempts<P>],
-        now: Millis,
+        cx: &mut Context<'_, P>,
     ) -> Option<(Failure, P::Cause)> {
         let failures = paths.iter().filter_map(|attempts| attempts.failure);
         let failure = failures.max_by_key(|(failure, _)| *failure);
         let is_busy = matches!(failure, Some((Failure::Busy, _)));
-        self.backoff.failed(is_busy, &mut self.jitter, now);
+        self.backoff.failed(is_busy, &mut self.jitter, cx.now);
         // Whatever ended the last connection, it was not only the size of its packets.
         self.losses = None;
-        self.assign(None);
+        self.assign(None, cx);
 
         let has_all_failed = paths.iter().all(|attempts| attempts.failure.is_some());
         match failure.filter(|_| has_all_failed)? {
-            (Failure::NoRoute, cause) if now < self.route_grace => {
+            (Failure::NoRoute, cause) if cx.now < self.route_grace => {
                 Some((Failure::Unreachable, cause))
             }
             failure => Some(failure),
         }
     }
 
-    /// The attempt `winner` has made a connection.
+    /// The attempt `winner` has made a connection, which has passed any [`Self::plan_check`].
     pub(crate) fn connected(
         &mut self,
         paths: &[Attempts<P>],
         winner: AttemptId,
         established: Established,
-        entry: &Entry<'_, P>,
-        now: Millis,
+        cx: &mut Context<'_, P>,
     ) {
-        let Some(attempts) = paths.get(winner.path) else {
+        let (Some(attempts), now) = (paths.get(winner.path), cx.now) else {
             return;
         };
-        let (path, service) = (attempts.path.clone(), self.service());
+        let path = attempts.path.clone();
         let started = attempts.pending.get(winner.place).copied().flatten();
         for (loser, since) in round::overtaken(paths, started.unwrap_or(now), now) {
             loser.with(|state| state.unreachable(Fault::NoAnswer, since, now));
         }
-        for other in paths {
-            let refusal = match other.failure {
-                _ if other.path.is(&path) => None,
-                Some((Failure::Refused | Failure::Busy, cause)) => Some(cause),
-                _ => continue,
-            };
-            let note = |state: &mut path::PathState<_>| {
-                state.judge(service, now, |verdict| verdict.refusal = refusal);
-            };
-            other.path.with(note);
+        for other in paths.iter().filter(|other| !other.path.is(&path)) {
+            if let Some((Failure::Refused | Failure::Busy, cause)) = other.failure {
+                cx.put_off(&other.path, Some(Fault::Failed(cause)));
+            }
         }
+        cx.accept(&path);
         path.with(|state| state.connected(now));
+        if path.is_routed() {
+            self.source = Some(established.pair.local);
+        }
+        // The mounted address may have moved to another server.
+        if self.is_to_mounted(&path) {
+            cx.compare_again();
+        }
 
-        self.assign(Some(path.clone()));
+        self.assign(Some(path.clone()), cx);
         self.avoids_assigned = false;
-        if let Some(wanted) = &mut self.wanted {
-            wanted.until = now + resend::WANTED_FOR;
+        self.is_multipath = self.paths(cx).count() > 1;
+        if let Some((_, until)) = &mut self.wanted {
+            *until = (*until).min(now + resend::WANTED_FOR);
         }
         self.connection = Some(Connection {
             path,
             established,
             since: now,
-            gate: Gate::Unchecked,
+            session: None,
+            is_barred: false,
+            is_misplaced: false,
             drain: None,
-            has_alternates: resend::has_alternates(entry, established.pair),
             full_calls: 0,
             watch: WatchdogState::default(),
         });
@@ -353,7 +325,8 @@ impl<P: Path> Recovery<P> {
     ///
     /// It doubles while connections keep ending that way, or a `timeo` below the server's response
     /// time would never let a reply arrive.
-    fn shortest_reply_wait(&self) -> Millis {
+    #[inline]
+    pub(crate) fn shortest_reply_wait(&self) -> Millis {
         match self.timeouts {
             0 => 0,
             count => (500 << count.min(8)).min(LONGEST_REPLY_WAIT),
@@ -367,28 +340,20 @@ impl<P: Path> Recovery<P> {
         end: End<P::Cause>,
         delivered: Delivered,
         unanswered: impl Iterator<Item = &'a mut CallRecord>,
-        now: Millis,
+        cx: &mut Context<'_, P>,
     ) -> bool {
-        let Some(connection) = self.connection.take() else {
+        let (Some(connection), now) = (self.connection.take(), cx.now) else {
             return false;
         };
         let (path, established) = (&connection.path, connection.established);
         let lasted = now.saturating_sub(connection.since);
 
-        let origin = Origin::new(&connection, now);
         let mut lost = resend::Lost::default();
-        unanswered.for_each(|call| lost.add(call, origin, matches!(end, End::TimedOut)));
-        // Calls that were held have not been sent, and still want their own path.
-        let is_holding = self.wanted(now).is_some_and(|wanted| !wanted.is_over(path));
-        self.wanted = match self.wanted.take() {
-            _ if lost.changes_state => Some((path.clone(), established.pair)),
-            wanted => wanted.filter(|_| is_holding).map(|w| (w.path, w.pair)),
-        }
-        .map(|(path, pair)| Wanted {
-            path,
-            pair,
-            until: Millis::MAX,
-        });
+        unanswered.for_each(|call| lost.add(call, Origin::new(&connection, now)));
+        let needs_same_path = lost.has_change || self.exchange.is_some();
+        let wanted = self.wanted(now);
+        let wanted = wanted.or(needs_same_path.then_some(established.pair));
+        self.wanted = wanted.map(|pair| (pair, Millis::MAX));
 
         let may_be_loss = matches!(end, End::PathFailed(_) | End::Broken);
         let count = match self.losses.take() {
@@ -416,7 +381,7 @@ impl<P: Path> Recovery<P> {
             _ => 0,
         };
         // On iWARP a silent path shows in no other way, and siw would wait for it in `connect()`.
-        self.avoids_assigned = matches!(end, End::TimedOut) && established.ack_timeout.is_none();
+        self.avoids_assigned = matches!(end, End::TimedOut) && established.is_iwarp;
         match end {
             End::Requested | End::Drained => self.backoff = Backoff::default(),
             _ if delivered.any_reply => {
@@ -429,15 +394,9 @@ impl<P: Path> Recovery<P> {
             }
         }
         match end {
-            End::Requested => self.assign(None),
+            End::Requested => self.assign(None, cx),
             _ => self.route_grace = now + ROUTE_GRACE,
         }
         loses_calls
-    }
-}
-
-impl<P: Path> Drop for Recovery<P> {
-    fn drop(&mut self) {
-        self.assign(None);
     }
 }

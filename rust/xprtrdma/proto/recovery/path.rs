@@ -2,25 +2,17 @@
 
 //! What is known of one path. All transports that may use it share this.
 
-use super::{spread::Users, Millis};
-use crate::proto::{identity::Method, path_list::Pair};
-use core::net::IpAddr;
+use super::Millis;
+use crate::proto::path_list::Pair;
 
 /// The time from one test of a path that cannot be used to the next.
 pub(super) const TEST_PAUSE: Millis = 2_000;
-/// The same for one that was suspected in vain. Its server is slow, and has enough to do.
-const SUSPICION_PAUSE: Millis = 5_000;
-/// The same for a path that leads to another server.
-const OTHER_SERVER_PAUSE: Millis = 30_000;
 
 const LONGEST_HOLD_DOWN: Millis = 30_000;
 /// Where ICMP is blocked, only the mount's own calls can show that a path still loses them.
 const LONGEST_HOLD_DOWN_AFTER_LOSSES: Millis = 300_000;
 /// A path that was up for this long has its earlier failures forgotten.
 const PROBATION: Millis = 60_000;
-
-/// How many mounts with different addresses, ports or NFS versions a path keeps a verdict for.
-const SERVICES: usize = 16;
 
 /// A reference to a path.
 pub(crate) trait Path: Clone {
@@ -48,7 +40,7 @@ pub(crate) trait Path: Clone {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault<C> {
     Failed(C),
-    /// It stayed silent while another path answered.
+    /// It stayed silent while the server was not known to be slow.
     NoAnswer,
     /// It connects, and loses large packets.
     LosesCalls,
@@ -64,80 +56,38 @@ pub(crate) enum Condition<C> {
 
 /// Why a path that is up is to be tested with packets of full size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Suspicion {
+pub(super) enum Suspicion {
     /// Such calls are getting no replies.
     Stalled,
     /// One test has failed too, but the server may just have closed its connection.
     FailedTest,
 }
 
-/// What has become of a test's packet of full size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Transfer {
-    Lost,
-    /// The test could not connect, for a reason that may soon pass.
-    Postponed,
-    /// It has arrived, or the test's outcome says all there is to know.
-    Settled,
-}
-
-/// Whether a path leads to the mounted server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Identity {
-    Unknown,
-    /// A test could not tell.
-    Unproven,
-    /// The mounted address could not be asked. The path agrees with those in use, if there are any.
-    Assumed,
-    Same,
-    Other,
-}
-
-/// What a mount needs at the end of a path. One that is missing says nothing about the others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Service {
-    pub(super) address: IpAddr,
-    pub(super) port: u16,
-    pub(super) method: Method,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Verdict<C> {
-    pub(super) identity: Identity,
-    /// Why the path refused a connection that another one accepted.
-    pub(super) refusal: Option<C>,
-    pub(super) next_test: Millis,
-}
-
-impl<C> Verdict<C> {
-    const NONE: Self = Self {
-        identity: Identity::Unknown,
-        refusal: None,
-        next_test: 0,
-    };
-}
-
 #[derive(Debug)]
 pub(crate) struct PathState<C> {
     condition: Condition<C>,
-    suspicion: Option<Suspicion>,
-    /// Whether a test of this suspicion has been postponed. That happens only once, to spare a
-    /// server that keeps turning connections away.
-    was_postponed: bool,
-    /// When the path last came up.
-    up_since: Millis,
+    /// When the path last came up or went down.
+    pub(super) since: Millis,
+    /// How often it has gone down or been drained.
+    pub(super) absences: u32,
+    /// What the last mount to judge it has found wrong at its far end.
+    pub(super) objection: Option<Fault<C>>,
+    pub(super) suspicion: Option<Suspicion>,
     /// When it last brought a connection or a reply.
     pub(super) heard: Millis,
-    /// When the last test began that found it dead while another path worked.
-    pub(super) found_dead: Option<Millis>,
     /// How long it was left alone after it last went down.
     hold_down: Millis,
     pub(super) next_test: Millis,
     pub(super) last_test: Millis,
-    /// The most recently changed comes first.
-    verdicts: [Option<(Service, Verdict<C>)>; SERVICES],
-    pub(super) users: Users,
-    pub(super) failovers: u64,
+    pub(super) is_being_tested: bool,
+    /// Whether a transport that would rather have another path has a request under way over it.
+    pub(super) is_being_tried: bool,
+    /// Until when a call is known to be waiting for it.
+    pub(super) awaited_until: Millis,
+    /// The transports that are assigned to it.
+    pub(crate) transports: u32,
+    /// The transports that left because it was down.
+    pub(crate) failovers: u64,
     is_drained: bool,
 }
 
@@ -145,24 +95,21 @@ impl<C: Copy> PathState<C> {
     pub(crate) const fn new() -> Self {
         Self {
             condition: Condition::Untested,
+            since: 0,
+            absences: 0,
+            objection: None,
             suspicion: None,
-            was_postponed: false,
-            up_since: 0,
             heard: 0,
-            found_dead: None,
             hold_down: 0,
             next_test: 0,
             last_test: 0,
-            verdicts: [None; SERVICES],
-            users: Users::NONE,
+            is_being_tested: false,
+            is_being_tried: false,
+            awaited_until: 0,
+            transports: 0,
             failovers: 0,
             is_drained: false,
         }
-    }
-
-    /// The transports that are assigned to the path.
-    pub(crate) fn transports(&self) -> u32 {
-        self.users.all()
     }
 
     /// Whether the administrator wants it left alone, for as long as another path works.
@@ -171,9 +118,8 @@ impl<C: Copy> PathState<C> {
     }
 
     pub(crate) fn set_drained(&mut self, is_drained: bool) {
-        if self.is_drained && !is_drained && self.transports() == 0 {
-            self.forget_verdicts();
-            self.next_test = 0;
+        if self.is_drained && !is_drained && self.transports == 0 {
+            (self.absences, self.next_test) = (self.absences.wrapping_add(1), 0);
             if self.is_up() {
                 self.condition = Condition::Untested;
             }
@@ -181,20 +127,10 @@ impl<C: Copy> PathState<C> {
         self.is_drained = is_drained;
     }
 
-    /// The transports that left because it was down.
-    pub(crate) fn failovers(&self) -> u64 {
-        self.failovers
-    }
-
-    /// The condition to show. What one service lacks shows only while no transport uses another.
+    /// The condition to show. One mount's objection shows only while no other uses the path.
     pub(crate) fn shown(&self) -> Condition<C> {
-        let mut verdicts = self.verdicts.iter().flatten();
-        let fault = verdicts.find_map(|(_, verdict)| match verdict.identity {
-            Identity::Other => Some(Fault::OtherServer),
-            _ => verdict.refusal.map(Fault::Failed),
-        });
-        match fault {
-            Some(fault) if self.transports() == 0 && !self.is_down() => Condition::Down(fault),
+        match self.objection {
+            Some(fault) if self.transports == 0 && !self.is_down() => Condition::Down(fault),
             _ => self.condition,
         }
     }
@@ -211,71 +147,6 @@ impl<C: Copy> PathState<C> {
         matches!(self.condition, Condition::Down(Fault::LosesCalls))
     }
 
-    pub(super) fn is_suspected(&self) -> bool {
-        self.suspicion.is_some()
-    }
-
-    pub(super) fn suspect(&mut self) {
-        if self.is_up() && !self.is_suspected() {
-            (self.suspicion, self.was_postponed) = (Some(Suspicion::Stalled), false);
-        }
-    }
-
-    /// A test has sent a packet of full size, or tried to. Returns whether it must be repeated
-    /// before it counts.
-    pub(super) fn review_suspicion(&mut self, transfer: Transfer, now: Millis) -> bool {
-        match self.suspicion.take() {
-            Some(Suspicion::Stalled) if transfer == Transfer::Lost => {
-                (self.suspicion, self.next_test) = (Some(Suspicion::FailedTest), now);
-            }
-            Some(suspicion) if transfer == Transfer::Postponed && !self.was_postponed => {
-                (self.suspicion, self.was_postponed) = (Some(suspicion), true);
-                self.next_test = now + SUSPICION_PAUSE;
-            }
-            Some(_) => self.next_test = now + SUSPICION_PAUSE,
-            None => {}
-        }
-        self.is_suspected()
-    }
-
-    /// Whether some mount has found that the path leads to another server.
-    pub(super) fn has_other_server(&self) -> bool {
-        let mut verdicts = self.verdicts.iter().flatten();
-        verdicts.any(|(_, verdict)| verdict.identity == Identity::Other)
-    }
-
-    pub(super) fn verdict(&self, service: Option<Service>) -> Verdict<C> {
-        let mut verdicts = self.verdicts.iter().flatten();
-        let found = verdicts.find(|(known, _)| Some(*known) == service);
-        found.map_or(Verdict::NONE, |(_, verdict)| *verdict)
-    }
-
-    pub(super) fn judge(
-        &mut self,
-        service: Option<Service>,
-        now: Millis,
-        change: impl FnOnce(&mut Verdict<C>),
-    ) {
-        let mut verdict = self.verdict(service);
-        let Some(service) = service else {
-            return;
-        };
-        change(&mut verdict);
-        verdict.next_test = now
-            + match verdict.identity {
-                Identity::Other => OTHER_SERVER_PAUSE,
-                _ => TEST_PAUSE,
-            };
-
-        let mut newer = Some((service, verdict));
-        for place in &mut self.verdicts {
-            newer = core::mem::replace(place, newer);
-            if newer.is_none_or(|(known, _)| known == service) {
-                break;
-            }
-        }
-    }
-
     /// A connection has been made, which shows nothing about large packets.
     pub(super) fn connected(&mut self, now: Millis) {
         self.heard = now;
@@ -287,11 +158,10 @@ impl<C: Copy> PathState<C> {
     /// The path has carried packets of full size.
     pub(super) fn passed(&mut self, now: Millis) {
         if !self.is_up() {
-            (self.condition, self.up_since) = (Condition::Up, now);
             // A connection that had no other path can cut a hold-down short.
-            self.next_test = self.next_test.min(now + TEST_PAUSE);
+            (self.condition, self.since, self.next_test) = (Condition::Up, now, now);
         }
-        (self.heard, self.found_dead) = (now, None);
+        self.heard = now;
     }
 
     /// Something that began at `started` has failed. A reply since then outweighs that.
@@ -307,21 +177,12 @@ impl<C: Copy> PathState<C> {
                 Fault::LosesCalls => LONGEST_HOLD_DOWN_AFTER_LOSSES,
                 _ => LONGEST_HOLD_DOWN,
             };
-            let is_flapping = now.saturating_sub(self.up_since) < PROBATION;
+            let is_flapping = now.saturating_sub(self.since) < PROBATION;
             let doubled = if is_flapping { 2 * self.hold_down } else { 0 };
             self.hold_down = doubled.clamp(TEST_PAUSE, longest);
-            self.next_test = now + self.hold_down;
+            (self.since, self.next_test) = (now, now + self.hold_down);
+            self.absences = self.absences.wrapping_add(1);
         }
         (self.condition, self.suspicion) = (Condition::Down(fault), None);
-        self.forget_verdicts();
-    }
-
-    /// The path may come back with another cable in it.
-    fn forget_verdicts(&mut self) {
-        for (_, verdict) in self.verdicts.iter_mut().flatten() {
-            if verdict.identity != Identity::Other {
-                *verdict = Verdict::NONE;
-            }
-        }
     }
 }

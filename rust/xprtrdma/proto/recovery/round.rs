@@ -6,6 +6,9 @@
 //! is never withdrawn for taking long, because rdma_cm does not tell us when a busy server asks for
 //! more time (MRA). Except on iWARP, a second one is made beside it instead, in case the first has
 //! been forgotten.
+//!
+//! Each request has a queue pair of full size. So beside its best path, a transport tries only those
+//! that no other transport is trying for the same reason.
 
 use super::{
     backoff::{Backoff, Jitter},
@@ -13,6 +16,7 @@ use super::{
     path::{Fault, Path},
     Millis,
 };
+use core::mem::replace;
 
 const HEAD_START: Millis = 1_000;
 /// Also the head start of a path that is down.
@@ -23,6 +27,8 @@ const REQUEST_PERIOD: Millis = 10_000;
 /// What a failure to connect shows. Of several, tasks are told the last in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Failure {
+    /// The path could not be shown to lead to the mount's server.
+    Unproven,
     /// The path has no route. SUNRPC takes that for the end of a container's network.
     NoRoute,
     /// The path has no device that will do.
@@ -39,7 +45,7 @@ pub(crate) enum Failure {
 
 impl Failure {
     pub(super) fn blames_path(self) -> bool {
-        self <= Self::Unreachable
+        matches!(self, Self::NoRoute | Self::NoDevice | Self::Unreachable)
     }
 }
 
@@ -53,6 +59,8 @@ pub(crate) struct Attempts<P: Path> {
     pub(super) pending: [Option<Millis>; 2],
     pub(super) failure: Option<(Failure, P::Cause)>,
     backoff: Backoff,
+    /// Whether it has set the path's `is_being_tried`.
+    has_claim: bool,
 }
 
 impl<P: Path> Attempts<P> {
@@ -64,6 +72,19 @@ impl<P: Path> Attempts<P> {
             pending: [None; 2],
             failure: None,
             backoff: Backoff::default(),
+            has_claim: false,
+        }
+    }
+
+    fn claim(&mut self) -> bool {
+        self.has_claim =
+            self.has_claim || !self.path.with(|s| replace(&mut s.is_being_tried, true));
+        self.has_claim
+    }
+
+    fn release(&mut self) {
+        if replace(&mut self.has_claim, false) {
+            self.path.with(|state| state.is_being_tried = false);
         }
     }
 
@@ -73,6 +94,12 @@ impl<P: Path> Attempts<P> {
     /// second one would only lengthen the queue, until none is answered in time.
     pub(crate) fn await_outcome(&mut self) {
         self.backoff.until = Millis::MAX;
+    }
+}
+
+impl<P: Path> Drop for Attempts<P> {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 
@@ -95,6 +122,8 @@ pub(crate) enum Step {
 
 pub(crate) struct Round {
     jitter: Jitter,
+    /// The position of the path that was tried first.
+    best: Option<usize>,
     paths_started: u32,
     next_path: Millis,
 }
@@ -103,6 +132,7 @@ impl Round {
     pub(super) fn new(jitter: Jitter) -> Self {
         Self {
             jitter,
+            best: None,
             paths_started: 0,
             next_path: 0,
         }
@@ -114,17 +144,23 @@ impl Round {
         }
 
         let due = |attempts: &Attempts<P>| match attempts.first {
-            None => self.next_path,
+            None => attempts.backoff.until.max(self.next_path),
             Some(_) => attempts.backoff.until,
         };
-        let next = paths.iter_mut().enumerate();
-        let next = next.min_by_key(|(_, attempts)| (due(attempts).max(now), attempts.rank));
-        let Some((path, attempts)) = next else {
-            return Step::Fail;
+        let (path, attempts) = loop {
+            let next = paths.iter_mut().enumerate();
+            let next = next.min_by_key(|(_, attempts)| (due(attempts).max(now), attempts.rank));
+            let Some((path, attempts)) = next else {
+                return Step::Fail;
+            };
+            if due(attempts) > now {
+                return Step::Wait(due(attempts));
+            }
+            if *self.best.get_or_insert(path) == path || attempts.claim() {
+                break (path, attempts);
+            }
+            attempts.backoff.until = now + BATCH_PAUSE;
         };
-        if due(attempts) > now {
-            return Step::Wait(due(attempts));
-        }
 
         if attempts.first.is_none() {
             attempts.first = Some(now);
@@ -157,12 +193,16 @@ impl Round {
             let fault = Fault::Failed(cause);
             attempts.path.with(|p| p.unreachable(fault, started, now));
         }
+        if attempts.pending == [None; 2] {
+            attempts.release();
+        }
         // A busy server gains nothing from hearing of us over every path at once.
         let is_busy = failure == Failure::Busy;
         if attempts.failure.replace((failure, cause)).is_none() && !is_busy {
             self.next_path = now;
         }
-        attempts.backoff.failed(is_busy, &mut self.jitter, now);
+        let is_costly = is_busy || failure == Failure::Unproven;
+        attempts.backoff.failed(is_costly, &mut self.jitter, now);
     }
 }
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Reading the session's slots from SEQUENCE, as RFC 8881 lays it out in section 18.46.
+//! Reading and changing SEQUENCE, as RFC 8881 lays it out in section 18.46.
 
 use crate::{
-    proto::session::{slots_granted, slots_used},
+    proto::session::{cache_reply, slots_granted, slots_used, Session},
     support::check,
 };
 use proptest::{collection::vec, prelude::*};
@@ -62,6 +62,85 @@ fn a_reply_grants_the_least_of_three_limits() {
     assert_eq!(granted(&AUTH_NONE, &[], u32::MAX, u32::MAX), Some(1024));
     assert_eq!(granted(&GSS_VERIFIER, &[], 63, 63), Some(64));
     assert_eq!(granted(&GSS_VERIFIER, &INTEGRITY, 63, 63), Some(64));
+}
+
+#[test]
+fn sa_cachethis_is_set_unless_the_call_is_signed_or_encrypted() {
+    let call = |version, authentication: &[u32], operation, cache_this| {
+        let (header, compound) = (
+            [1, 0, 2, 100003, version, 1],
+            [3, 0x7461_6700, 2, 3, operation],
+        );
+        let rest = [3, 41, cache_this, 22, 0];
+        bytes(&[
+            &header,
+            authentication,
+            &compound,
+            &SESSION_AND_SEQUENCE,
+            &rest,
+        ])
+    };
+    let gss = |service| [&[6, 20, 1, 0, 9, service, 0][..], &GSS_VERIFIER].concat();
+    let auth_sys = vec![1, 20, 0, 0, 2, 2, 0, 0, 0];
+    for (version, authentication, operation, is_set) in [
+        (4, vec![0; 4], 53, true),
+        (4, auth_sys, 53, true),
+        (4, gss(1), 53, true),
+        (4, [gss(2), INTEGRITY.to_vec()].concat(), 53, false),
+        (4, gss(3), 53, false),
+        (4, vec![0; 4], 22, false),
+        (3, vec![0; 4], 53, false),
+    ] {
+        let mut changed = call(version, &authentication, operation, 0);
+        assert_eq!(
+            cache_reply(&mut changed).is_some(),
+            is_set,
+            "{authentication:?}"
+        );
+        assert_eq!(
+            changed,
+            call(version, &authentication, operation, is_set.into())
+        );
+    }
+
+    let whole = call(4, &[0; 4], 53, 0);
+    for len in 0..=whole.len() {
+        let has_flag = len >= whole.len() - 8;
+        assert_eq!(
+            cache_reply(&mut whole[..len].to_vec()).is_some(),
+            has_flag,
+            "{len}"
+        );
+    }
+}
+
+#[test]
+fn caching_changes_one_word_at_most() {
+    let word = prop_oneof![4 => 0..4u32, 2 => Just(53), 1 => any::<u32>()];
+    check((vec(word, 0..24), any::<bool>()), |(words, has_auth)| {
+        let start: &[u32] = if has_auth { &[0; 5] } else { &[] };
+        let before = bytes(&[&[1, 0, 2, 100003, 4, 1], start, &words]);
+        let mut after = before.clone();
+        let is_set = cache_reply(&mut after).is_some();
+        let changed = before
+            .chunks(4)
+            .zip(after.chunks(4))
+            .filter(|(a, b)| a != b);
+        prop_assert!(changed.count() <= is_set.into());
+        prop_assert_eq!(slots_used(&before), slots_used(&after));
+        Ok(())
+    });
+}
+
+/// RFC 8881, section 18.34: the session, `CDFC4_FORE_OR_BOTH`, and not in RDMA mode, as NFS has it.
+#[test]
+fn binding_asks_for_both_channels() {
+    let session = Session {
+        id: [0xa, 0xb, 0xc, 0xd],
+        minor_version: 1,
+    };
+    let expected = bytes(&[&[0, 1, 1, 41], &session.id, &[3, 0]]);
+    assert_eq!(session.bind_arguments().unwrap()[..], expected);
 }
 
 #[test]

@@ -78,7 +78,7 @@ probes() {
 	need_rust probes
 	use_freezable_export
 	note_adapter empty_writes
-	nfs_mount 3
+	nfs_mount 4.2
 	start_stalled_call
 	wait_until 30 "two probes" eval 'get_transport probes && ((REPLY >= 2))'
 	thaw_export

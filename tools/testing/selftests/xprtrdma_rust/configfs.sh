@@ -46,8 +46,9 @@ untidy() {
 	accepts "$1" server $'::1\r\n'"$SERVER"$'\n::1\n' $'::1\n'"$SERVER"
 	accepts "$1" tos $' 96\r\n\r\n' 96
 	accepts "$1" tos $'\n' ""
+	accepts "$1" resend $' Any\r\n' any
+	accepts "$1" resend $'\n' same-source
 	accepts "$1" resend $' Same-Source\r\n' same-source
-	accepts "$1" resend $'\n' any
 }
 
 mistakes() {

@@ -29,11 +29,13 @@ crash() {
 	done
 	await_stalled_threads "$credits"
 	crash_server
+	# Under a change, the client looks for the server every 5 s.
+	pause 6
 	unmute_server
 	start=$SECONDS
 	wait_until 180 "a new connection" counter_exceeds connects 1
 	echo "connected again $((SECONDS - start)) s after the server's return"
-	! is_rust || expect "seconds until then" $((SECONDS - start)) -le 6
+	! is_rust || expect "seconds until then" $((SECONDS - start)) -le 8
 	for job in "${jobs[@]}"; do
 		wait "$job"
 	done

@@ -53,9 +53,13 @@ changes() {
 	expect "calls that were sent again" "$(retransmissions)" -eq 0
 
 	set_paths "$PATH1" "$PATH2"
+	await_tested "$PATH2"
 	remove_device 0
-	await_spread 0 1
+	await_connections 1 "$PATH2"
+	# On NFS 3, the changes that were in flight wait for the device.
+	[[ $1 == 3 ]] || await_progress
 	add_device 0
+	await_progress
 
 	rmdir "$ENTRY"
 	wait_until 120 "a connection by the routing table" \
@@ -71,5 +75,5 @@ retransmissions() {
 }
 
 VERSIONS="4.2" for_versions "a link drops everything and returns" link_loss
-VERSIONS="3" for_versions "one transport, as paths change, fail and go" changes
+VERSIONS="3 4.2" for_versions "one transport, as paths change, fail and go" changes
 run_cases

@@ -25,6 +25,8 @@ start_quiet_session() {
 	new_default_entry "$SERVER2"
 	echo 64 >"$ENTRY/transports"
 	nfs_mount_several 4.1 "" rdma "$SERVER2"
+	await_transports 64
+	spread_calls 128
 	await_status 120 64 "transport * server=$SERVER2 * state=connected *"
 	wait_until 60 "a call over the main transport" main_was_last
 	SESSION=$MNT

@@ -7,30 +7,34 @@ source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/outages.sh"
 
-# expect_probes_in SECONDS FEWEST MOST
-expect_probes_in() {
+# expect_in KEY SECONDS FEWEST MOST
+expect_in() {
 	local before
 	is_rust || return 0
-	before=$(transport probes)
-	pause "$1"
-	get_transport probes
-	expect "probes in $1 s" $((REPLY - before)) -ge "$2"
-	expect "probes in $1 s" $((REPLY - before)) -le "$3"
+	before=$(transport "$1")
+	pause "$2"
+	get_transport "$1"
+	expect "$1 in $2 s" $((REPLY - before)) -ge "$3"
+	expect "$1 in $2 s" $((REPLY - before)) -le "$4"
 }
 
+# A session caches the reply to SETATTR. On NFS 3 a probe could cost the call its connection.
 stall() {
 	local end
 	use_freezable_export
-	nfs_mount 3 rdma,timeo=6000
+	nfs_mount "$1" rdma,timeo=6000
 	start_stalled_call
-	end=$((SECONDS + 46))
-	expect_probes_in 10 2 11
-	if is_rust; then
+	end=$((SECONDS + $2))
+	if [[ $1 == 3 ]]; then
+		expect_in inquiries 11 2 3
+		expect_transport probes -eq 0
+	elif is_rust; then
+		expect_in probes 10 2 11
 		set_tunable rdma_probe_seconds 0
 		pause 1
-		expect_probes_in 5 0 0
-		write_value /proc/sys/sunrpc/rdma_probe_seconds 5
-		expect_probes_in 12 1 3
+		expect_in probes 5 0 0
+		write_value /proc/sys/sunrpc/rdma_probe_seconds 4
+		expect_in probes 14 1 3
 		write_value /proc/sys/sunrpc/rdma_probe_seconds 1
 	fi
 	((SECONDS >= end)) || pause $((end - SECONDS))
@@ -55,6 +59,7 @@ idle() {
 	nfs_unmount
 }
 
-add_case "nfsd stalled for 45 s" stall
+add_case "nfsd stalled for 45 s" stall 4.2 46
+add_case "nfsd stalled in a change on NFS 3" stall 3 12
 add_case "an idle mount sends nothing" idle
 run_cases

@@ -26,16 +26,18 @@ spread() {
 	local before=("$(received eth0)" "$(received eth1)") link
 	new_entry "${1//[][]/}" "$3" "$4"
 	nfs_mount_several 3 4 "$2" "$1"
+	await_connections 2 "$4" with_call
+	await_connections 2 "$3" with_call
 	verified_reads 262144 262144 262144 262144
-	await_connections 2 "$3"
-	await_connections 2 "$4"
 	for link in 0 1; do
 		expect "bytes over eth$link" $(($(received "eth$link") - before[link])) -ge 524288
 	done
 	expect_path "$3" transports -eq 2
 	expect_path "$4" bytes -ge 524288
 	expect_path "$4" calls -ge 2
-	nfs_unmount
+	expect_path "$3" errors -eq 0
+	expect_path "$4" errors -eq 0
+	nfs_unmount reconnected
 	expect_path "$3" transports -eq 0
 }
 
@@ -46,20 +48,26 @@ dead_at_mount() {
 	nfs_mount 4.1 rdma "$SERVER2"
 	verified_io
 	await_connections 1 "$PATH2"
-	expect_path "$PATH1" state = down
+	wait_until 30 "$PATH1 to be found dead" path_is "$PATH1" down
 	nfs_unmount
 }
 
 mistyped() {
 	local wrong="$CLIENT2 198.51.100.99"
-	new_entry "$SERVER" "$PATH2"
+	new_entry "$SERVER" "$PATH1"
 	nfs_mount 3
 	clear_log
-	set_paths "$wrong"
+	set_paths "$PATH1" "$wrong"
 	wait_until 60 "the path to be found dead" with_call path_is "$wrong" down
 	expect_logged "path $wrong: down: cannot resolve the server's address" -eq 1
 	verified_io
-	nfs_unmount
+	expect_counter connects -eq 1
+
+	set_paths "$wrong"
+	await_status 30 1 "transport * state=connected * $(over "$PATH1") path=@(routed|removed) *"
+	verified_io
+	expect_logged "connection lost" -eq 0
+	nfs_unmount reconnected
 }
 
 events() {
@@ -68,8 +76,9 @@ events() {
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_path/enable" 1
 	set_value "$TRACING/events/xprtrdma_rust/xprtrdma_failover/enable" 1
 	allow_cut 0
-	nfs_mount 3
+	nfs_mount 4.2
 	verified_writes 70001
+	await_tested "$PATH2"
 	cut_link 0
 	verified_io
 	expect "moves in the trace" "$(grep -c "from $PATH1 to $PATH2\$" "$TRACING/trace")" -eq 1
@@ -116,8 +125,23 @@ other_namespace() {
 
 	new_entry "$SERVER" "$PATH2"
 	nfs_mount 3
+	await_connections 1 "$PATH2" with_call
 	verified_io
 	expect_transport device = rdma1
+	nfs_unmount reconnected
+}
+
+# Each link that carries changes is one more that they may have to wait for.
+at_home() {
+	new_default_entry "$SERVER" "$PATH2" "$CLIENT2 $SERVER" "$PATH1"
+	nfs_mount_several "$1" 3
+	await_tested "$PATH2"
+	spread_calls 6
+	pause 2
+	spread_calls 6
+	has_transports 3 || fail "nconnect=3 gave ${#COUNTS[@]} transports"
+	expect_path "$PATH1" transports -eq 3
+	expect_path "$PATH2" calls -eq 0
 	nfs_unmount
 }
 
@@ -138,6 +162,7 @@ add_case "four transports over two paths" spread "$SERVER" rdma "$PATH1" "$PATH2
 # shellcheck disable=SC2153 # the lab sets SERVER6
 add_case "four transports over two IPv6 paths" spread "[$SERVER6]" proto=rdma6 \
 	"2001:db8:1::2 $SERVER6" "2001:db8:2::2 2001:db8:2::1"
+VERSIONS="3 4.0" for_versions "unless the entry asks for transports, all use the C client's path" at_home
 add_case "a mount while the first path is dead" dead_at_mount
 add_case "a mistyped path does not disturb a mount" mistyped
 add_case "trace events" events

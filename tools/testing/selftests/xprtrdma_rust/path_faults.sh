@@ -23,6 +23,7 @@ small_mtu() {
 	allow_large_loss
 	nfs_mount 4.2
 	server_file large 64k >/dev/null
+	await_tested "$PATH2"
 	large_read
 	clear_log
 
@@ -54,6 +55,7 @@ large_call_among_small_ones() {
 	new_entry "$SERVER" "$PATH1" "$PATH2"
 	add_netem client 0 "" "$LARGE_PACKETS"
 	nfs_mount 4.2
+	await_tested "$PATH2"
 	await_connections 1 "$PATH1"
 	head -c 64k /dev/urandom >"$SCRATCH/large"
 	clear_log
@@ -84,7 +86,6 @@ small_mtu_without_entry() {
 
 dead_paths() {
 	local host paths=() start
-	# A transport tries all of these before PATH2.
 	for host in 6 9 16 17 25 33 38 41 48 56 57 62 68 76 79; do
 		paths+=("$CLIENT2 198.51.100.$host")
 	done
@@ -103,11 +104,13 @@ dead_paths() {
 }
 
 wrong_port() {
-	local job
+	local job connects
 	new_entry "$SERVER" "$PATH1" "$PATH2"
 	nfs_mount_several 3 2
+	await_connections 1 "$PATH2" with_call
 	spread_calls 4
-	await_connections 1 "$PATH2"
+	get_by_transport connects
+	connects=${COUNTS[*]}
 	clear_log
 	mkdir "$SCRATCH/mnt"
 	mount.nfs -o vers=4.2,rdma,port=20050,retry=0 "$SERVER:$EXPORT" "$SCRATCH/mnt" 2>/dev/null &
@@ -117,12 +120,10 @@ wrong_port() {
 	spread_calls 4
 	expect_logged "path " -eq 0
 	get_by_transport connects
-	expect "the other mount's connects" "${COUNTS[*]}" = "1 1"
-	nfs_unmount
+	expect "the other mount's connects" "${COUNTS[*]}" = "$connects"
+	nfs_unmount reconnected
 }
 
-# The wrong path comes first, so each mount connects over it. If it takes over a second to answer, the
-# other overtakes it, and it counts as down until a test has connected.
 wrong_server() {
 	local version wrong="$CLIENT2 $OTHER"
 	need_rust multipath
@@ -183,7 +184,7 @@ late_wrong_server() {
 add_case "a path that loses large packets is left, and returns when it carries them" small_mtu
 add_case "so is one that loses a WRITE while small calls go on" large_call_among_small_ones
 add_case "without an entry, the log names the MTU" small_mtu_without_entry
-add_case "15 dead paths come before the live one" dead_paths
+add_case "15 dead paths beside the live one" dead_paths
 add_case "another mount has the wrong port" wrong_port
 add_case "a path leads to another server" wrong_server
 add_case "a path leads to another server with the same root directory" wrong_server_with_same_root

@@ -45,33 +45,29 @@ slow_server() {
 	nfs_unmount reconnected
 }
 
-# A probe ends the connection. nfsd then drops the resent calls, as it is still running them.
+# A probe would end the connection. nfsd would then drop the resent calls, as it is still running them.
 interrupted() {
-	local start
-	need_rust probes
 	use_freezable_export
 	allow_cut 0
 	nfs_mount 3
 	start_stalled_changes
 	cut_link 0
-	wait_until 30 "the connection to end" connections_are 1 "state: disconnected"
+	pause 10
 	restore_link 0
-	wait_until 30 "a new connection" counter_exceeds connects 1
+	! is_rust || wait_until 30 "a probe after the outage" eval 'get_transport probes && ((REPLY > 0))'
 	pause 1
 	thaw_export
-	start=$SECONDS
 	finish_changes
-	expect "seconds after the server was done" $((SECONDS - start)) -le 15
-	nfs_unmount reconnected
+	nfs_unmount
 }
 
 # The replies are lost, so the calls would fail from the other address.
 same_source() {
 	use_freezable_export
 	new_entry "$SERVER" "$PATH1" "$PATH2"
-	echo same-source >"$ENTRY/resend"
 	allow_cut 0
 	nfs_mount 3
+	await_tested "$PATH2"
 	start_stalled_changes
 	cut_link 0
 	thaw_export
@@ -80,14 +76,15 @@ same_source() {
 	pause 20
 	stat -f "$DIR" >/dev/null
 	expect_transport holds -gt 0
+	await_status 5 1 "transport * held=3 held_local=$CLIENT1 held_remote=$SERVER held_age=[1-9][0-9]*"
 	kill -0 "${JOBS[@]}" || fail "a call has not waited for its address"
 	restore_link 0
 	finish_changes
 	nfs_unmount reconnected
 }
 
-VERSIONS=3 for_versions "a path holds packets for 30 s" late_copies 30
+VERSIONS="3 4.2" for_versions "a path holds packets for 20 s" late_copies 20
 add_case "the server is slower than timeo" slow_server
 add_case "a link fails for a while, and the server is still running the calls" interrupted
-add_case "with same-source, changes wait for their address and reads go on" same_source
+add_case "changes wait for their path and reads go on" same_source
 run_cases

@@ -29,6 +29,18 @@ by_default() {
 	nfs_unmount
 }
 
+written() {
+	new_default_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount_several "$1" ""
+	await_tested "$PATH2"
+	spread_calls 2
+	has_transports 1 || fail "a mount without a session was given ${#COUNTS[@]} transports"
+	echo 2 >"$ENTRY/transports"
+	await_transports 2
+	expect_both_used 1
+	nfs_unmount reconnected
+}
+
 later_entry() {
 	need_rust multipath
 	nfs_mount_several "$1" 3
@@ -50,7 +62,7 @@ adapters_first() {
 	on_server "ip address add 192.0.2.4/24 dev eth0"
 	defer on_server "ip address del 192.0.2.4/24 dev eth0"
 	new_default_entry "$SERVER" "$PATH1" "192.0.2.3 $SERVER" "192.0.2.3 192.0.2.4" "$PATH2"
-	nfs_mount_several 3 ""
+	nfs_mount_several 4.2 ""
 	await_transports 4
 	wait_until 60 "two transports on each adapter" with_call connections_are 2 "device: rdma1"
 	wait_until 60 "one at the second address" with_call status_has 1 "transport * remote=192.0.2.4 *"
@@ -83,7 +95,7 @@ unmounting() {
 	echo 4 >"$ENTRY/transports"
 	mkdir "$SCRATCH/mnt"
 	for round in 0 1 2 3; do
-		mount.nfs -o vers=3,rdma "$SERVER:$EXPORT" "$SCRATCH/mnt"
+		mount.nfs -o vers=4.2,rdma "$SERVER:$EXPORT" "$SCRATCH/mnt"
 		pause "0.$((round * 2))"
 		umount --internal-only "$SCRATCH/mnt"
 		wait_until 30 "the last transport to go" nothing_is_left
@@ -91,8 +103,9 @@ unmounting() {
 	expect_path "$PATH2" calls -gt 0
 }
 
-for_versions "a transport for each path" by_default
-VERSIONS="3" for_versions "the entry comes after a mount with nconnect, and then grows" later_entry
+VERSIONS="4.1 4.2" for_versions "a transport for each path" by_default
+VERSIONS="3 4.0" for_versions "as many transports as are written" written
+VERSIONS="4.1" for_versions "the entry comes after a mount with nconnect, and then grows" later_entry
 add_case "adapters come first, whatever their addresses" adapters_first
 add_case "a server takes no more connections, and then one" no_more_connections then_one
 add_case "a server takes no more connections until the unmount" no_more_connections until_unmount

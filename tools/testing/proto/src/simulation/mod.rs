@@ -1,21 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Drives `proto::recovery` through outages, delays, partial loss and slow servers.
+//! Drives `proto::recovery` through outages, delays, partial loss, slow servers and moving addresses.
 //!
-//! Every decision is the module's own. The network, the devices, the server with its reply cache,
-//! and SUNRPC's tasks are a model, which `promises.rs` holds against `Documentation/recovery.rst`.
+//! Every decision is the module's own. The network, the devices, the servers, NFS and SUNRPC's tasks
+//! are a model, which `scenarios` holds against `Documentation/recovery.rst`.
 
+mod c_client;
+mod call;
 mod client;
+mod dialer;
+mod files;
 mod network;
-mod promises;
+mod nfs;
+mod scenarios;
 mod server;
-mod spreading;
+mod session_table;
+mod tester;
+mod transport;
 
-use crate::proto::{
-    path_list::Resend,
-    recovery::{Jitter, Millis},
-};
+use crate::proto::recovery::{Jitter, Millis};
+use call::Version;
 use client::Client;
+use files::FileSystem;
 use network::{Network, Route};
 use server::Server;
 
@@ -23,17 +29,22 @@ const STEP: Millis = 20;
 /// As in the module, zero is long ago.
 const START: Millis = 3_600_000;
 
+/// Server 0 is the mounted one. This one has the same files, and its own reply cache and sessions.
+const SECOND_NODE: usize = 1;
+const UNRELATED: usize = 2;
+const FILE_SYSTEM_OF: [usize; 3] = [0, 0, 1];
+
 struct World {
     now: Millis,
     random: Jitter,
     network: Network,
-    /// The mounted server, and another.
-    servers: [Server; 2],
+    servers: [Server; 3],
+    file_systems: [FileSystem; 2],
     clients: Vec<Client>,
 }
 
 impl World {
-    /// The first route is the routing table's. With more than one, all are listed in an entry.
+    /// With more than one route, all are listed in an entry.
     fn new(seed: u64, routes: Vec<Route>) -> Self {
         let mut random = Jitter::new(seed.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         Self {
@@ -41,29 +52,30 @@ impl World {
             network: Network::new(routes, random.between(1, 4)),
             random,
             servers: Default::default(),
+            file_systems: Default::default(),
             clients: Vec::new(),
         }
     }
 
     /// Adds a host with one mount, which has `transports` connections.
-    fn mount(&mut self, transports: usize, resend: Resend, set_up: impl Fn(&mut Client)) {
-        let paths = client::paths(&self.network);
+    fn mount(&mut self, version: Version, transports: usize, set_up: impl FnOnce(&mut Client)) {
+        let mut client = Client::new(self.clients.len(), version, &self.network);
         for _ in 0..transports {
-            let seed = self.random.between(0, u32::MAX.into());
-            let mut client = Client::new(self.clients.len(), paths.clone(), resend, seed);
-            set_up(&mut client);
-            self.clients.push(client);
+            client.add_transport(&self.network, self.random.between(0, u32::MAX.into()));
         }
+        set_up(&mut client);
+        self.clients.push(client);
     }
 
     fn step(&mut self) {
         self.now += STEP;
         self.network.step(&self.servers, self.now);
         for (id, server) in self.servers.iter_mut().enumerate() {
-            server.step(id, &mut self.network, self.now);
+            let files = &mut self.file_systems[FILE_SYSTEM_OF[id]];
+            server.step(id, files, &mut self.network, self.now);
         }
         for client in &mut self.clients {
-            client.step(&mut self.network, self.now);
+            client.step(&mut self.network, &self.servers, self.now);
         }
     }
 
@@ -87,7 +99,7 @@ impl World {
     fn complete_calls(&mut self, limit: Millis) -> Option<Millis> {
         let now = self.now;
         self.run_until(limit, |world| {
-            world.clients.iter().all(|c| c.oldest() > now)
+            world.clients.iter().all(|c| c.nfs.oldest() > now)
         })
     }
 }

@@ -2,17 +2,32 @@
 
 //! Paths, the connection manager and reliable connections, as far as failures show them.
 
-use super::server::{Server, State};
-use crate::proto::{path_list::Pair, recovery::Millis};
-use std::{collections::VecDeque, net::Ipv4Addr};
+use super::{
+    call::{Call, Operation, Status},
+    server::{Server, State},
+};
+use crate::proto::{
+    path_list::Pair,
+    recovery::{round::Failure, Millis},
+};
+use std::{
+    collections::VecDeque,
+    net::{Ipv4Addr, SocketAddr},
+};
 
-pub const ACK_TIMEOUT: u8 = 17;
+const ACK_TIMEOUT: u8 = 17;
+/// A packet is sent, and then tried 7 more times.
+const PACKET_TRIES: Millis = 8;
 const REQUEST_PERIOD: Millis = 4_600;
 const REQUEST_TRIES: Millis = 16;
 
 /// Indexes what each side has, and the direction in which it sends.
 pub const CLIENT: usize = 0;
 pub const SERVER: usize = 1;
+
+pub fn mounted() -> SocketAddr {
+    SocketAddr::new(Route::new(1, 1).pair.remote, 20049)
+}
 
 /// What happens to packets in one direction.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,12 +43,11 @@ pub enum Flow {
 #[derive(Clone, Debug)]
 pub struct Route {
     pub pair: Pair,
+    /// The server that has the remote address at present.
     pub server: usize,
     pub flows: [Flow; 2],
     /// The server cannot accept connections over it.
     pub rejects: bool,
-    /// When it was last unfit for some packet.
-    pub last_faulty: Millis,
 }
 
 impl Route {
@@ -46,7 +60,6 @@ impl Route {
             server: 0,
             flows: Default::default(),
             rejects: false,
-            last_faulty: 0,
         }
     }
 
@@ -56,37 +69,24 @@ impl Route {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Operation {
-    Read,
-    Write { is_large: bool },
-}
-
-/// Each worker has a file of its own, and writes ever larger numbers to it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Call {
-    pub file: (usize, usize),
-    pub number: u64,
-    pub operation: Operation,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Message {
     Inline(Call),
     Chunked(Call),
     ReadRequest(Call),
     ReadResponse(Call),
-    Reply(Call),
+    Reply(Call, Status),
     Probe,
     Disconnect,
 }
 
 impl Message {
-    fn is_large(self) -> bool {
+    pub fn is_large(self) -> bool {
         match self {
-            Self::Inline(call) | Self::ReadResponse(call) => {
-                call.operation == Operation::Write { is_large: true }
+            Self::Inline(call) | Self::ReadResponse(call) => call.is_large(),
+            Self::Reply(call, status) => {
+                call.operation == Operation::Read
+                    && matches!(status, Status::Ok | Status::CallbackPathDown)
             }
-            Self::Reply(call) => call.operation == Operation::Read,
             _ => false,
         }
     }
@@ -114,11 +114,27 @@ pub enum Handshake {
     Unreachable,
 }
 
+impl Handshake {
+    pub fn is_pending(self) -> bool {
+        matches!(self, Self::Requested(_) | Self::Queued)
+    }
+
+    pub fn failure(self) -> Option<Failure> {
+        match self {
+            Self::NoListener => Some(Failure::Refused),
+            Self::Rejected => Some(Failure::Busy),
+            Self::Unreachable => Some(Failure::Unreachable),
+            _ => None,
+        }
+    }
+}
+
 pub struct Connection {
     pub route: usize,
+    /// The server that got the request.
+    pub server: usize,
     pub handshake: Handshake,
     pub ends: [QueuePair; 2],
-    packet_retries: u8,
 }
 
 pub struct Network {
@@ -145,19 +161,61 @@ impl Network {
         }
     }
 
-    pub fn connect(&mut self, route: usize, packet_retries: u8, now: Millis) -> usize {
+    pub fn connect(&mut self, route: usize, now: Millis) -> usize {
         self.active.push(self.connections.len());
         self.connections.push(Connection {
             route,
+            server: self.routes[route].server,
             handshake: Handshake::Requested(now),
             ends: Default::default(),
-            packet_retries,
         });
         self.connections.len() - 1
     }
 
+    /// The route that the routing table has for the mounted address.
+    pub fn routed(&self) -> usize {
+        let is_it = |route: &Route| route.pair.remote == mounted().ip();
+        self.routes.iter().position(is_it).unwrap()
+    }
+
     pub fn route_of(&self, connection: usize) -> &Route {
         &self.routes[self.connections[connection].route]
+    }
+
+    pub fn handshake(&self, connection: usize) -> Handshake {
+        self.connections[connection].handshake
+    }
+
+    /// Whether a small packet over `route` gets an answer from the device at its end.
+    pub fn answers(&self, route: usize, servers: &[Server]) -> bool {
+        let route = &self.routes[route];
+        servers[route.server].state != State::Paused
+            && route.passes(CLIENT, false)
+            && route.passes(SERVER, false)
+    }
+
+    /// The requests for which a client holds a queue pair.
+    pub fn pending_requests(&self) -> usize {
+        let active = self.active.iter().map(|&id| &self.connections[id]);
+        active
+            .filter(|c| c.handshake.is_pending() && !c.ends[CLIENT].has_stopped)
+            .count()
+    }
+
+    /// Answers the server's RDMA Reads, and returns the next reply that has come.
+    pub fn next_reply(&mut self, connection: usize, now: Millis) -> Option<(Call, Status)> {
+        loop {
+            match self.connections[connection].ends[CLIENT]
+                .incoming
+                .pop_front()?
+            {
+                Message::ReadRequest(call) => {
+                    self.send(connection, CLIENT, Message::ReadResponse(call), now)
+                }
+                Message::Reply(call, status) => return Some((call, status)),
+                _ => {}
+            }
+        }
     }
 
     pub fn send(&mut self, connection: usize, from: usize, message: Message, now: Millis) {
@@ -173,19 +231,15 @@ impl Network {
     }
 
     pub fn step(&mut self, servers: &[Server], now: Millis) {
-        for route in &mut self.routes {
-            if route.flows != [Flow::Pass; 2] || route.rejects {
-                route.last_faulty = now;
-            }
-        }
         self.active.retain(|&id| {
             let connection = &mut self.connections[id];
             let route = &self.routes[connection.route];
             let is_running = servers[route.server].state != State::Paused;
             match connection.handshake {
                 Handshake::Established => {
+                    let is_there = is_running && route.server == connection.server;
                     for side in [CLIENT, SERVER] {
-                        connection.transmit(side, route, is_running, now);
+                        connection.transmit(side, route, is_there, now);
                     }
                     connection.expire(CLIENT, 1, now);
                     connection.expire(SERVER, self.server_slowness, now);
@@ -198,7 +252,8 @@ impl Network {
                 }
                 Handshake::Requested(at) if (now - at) % REQUEST_PERIOD == super::STEP => {
                     if is_running && route.passes(CLIENT, false) && route.passes(SERVER, false) {
-                        connection.handshake = Handshake::Queued;
+                        (connection.handshake, connection.server) =
+                            (Handshake::Queued, route.server);
                         self.arrivals.push(id);
                     }
                 }
@@ -210,6 +265,16 @@ impl Network {
 }
 
 impl QueuePair {
+    pub fn is_acknowledged(&self) -> bool {
+        self.unacknowledged_since.is_none()
+    }
+
+    /// Its host has crashed, so the other side is told nothing.
+    pub fn vanish(&mut self) {
+        self.stop();
+        self.outgoing.clear();
+    }
+
     fn stop(&mut self) {
         if !std::mem::replace(&mut self.has_stopped, true) {
             self.outgoing.retain(|&(_, is_held)| is_held);
@@ -259,8 +324,7 @@ impl Connection {
     }
 
     fn expire(&mut self, side: usize, slowness: Millis, now: Millis) {
-        let tries = Millis::from(self.packet_retries) + 1;
-        let limit = ((slowness * tries * 4096) << ACK_TIMEOUT) / 1_000_000;
+        let limit = ((slowness * PACKET_TRIES * 4096) << ACK_TIMEOUT) / 1_000_000;
         let end = &mut self.ends[side];
         if !end.has_stopped && end.unacknowledged_since.is_some_and(|at| now - at >= limit) {
             end.retries_exceeded = true;

@@ -1,13 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! An NFSv3 server with a reply cache that goes by the client's address, as nfsd's does.
+//! One node of an NFS server, with a reply cache that goes by the client's address, as nfsd's does.
 
-use super::network::{Call, Handshake, Message, Network, Operation, CLIENT, SERVER};
+use super::{
+    call::{Call, Operation, Status, Version},
+    files::FileSystem,
+    network::{Handshake, Message, Network, CLIENT, SERVER},
+    session_table::SessionTable,
+};
 use crate::proto::recovery::Millis;
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, VecDeque},
     net::IpAddr,
 };
+
+/// nfsd's `RC_EXPIRE`.
+const CACHE_LIFETIME: Millis = 120_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum State {
@@ -17,22 +25,8 @@ pub enum State {
     Frozen,
     /// Its device does not answer either.
     Paused,
-    /// It does not listen. It keeps its reply cache, so that a resend is never to blame.
+    /// It does not listen. It keeps its reply cache and its sessions.
     Stopped,
-}
-
-type Key = ((usize, usize), u64);
-
-/// A write that has run although it, or a later one, had run before.
-#[derive(Debug)]
-pub struct Repetition {
-    pub call: Call,
-    /// Whether it has overwritten a later write.
-    pub undoes: bool,
-    /// When and from where the server first took it in.
-    pub first_taken: (Millis, IpAddr),
-    /// When it took in the last copy.
-    pub last_taken: Millis,
 }
 
 #[derive(Default)]
@@ -45,29 +39,47 @@ pub struct Server {
     pub backlog: usize,
     pub requests: usize,
     pub calls: usize,
-    pub repetitions: Vec<Repetition>,
+    pub sessions: SessionTable,
     accept_queue: VecDeque<usize>,
     next_accept: Millis,
     running: Vec<(Millis, usize, Call)>,
-    /// Whether the reply is ready.
-    reply_cache: HashMap<(IpAddr, Key), bool>,
-    taken: HashMap<Key, ((Millis, IpAddr), Millis)>,
-    /// The largest number that has been written to each file.
-    files: HashMap<(usize, usize), u64>,
+    /// For a mount, an XID and a source, when the reply was made. It has none while the call runs.
+    reply_cache: BTreeMap<(usize, u64, IpAddr), Option<Millis>>,
 }
 
 impl Server {
-    pub fn step(&mut self, id: usize, network: &mut Network, now: Millis) {
+    /// Other clients' calls have pushed all replies out of the cache.
+    pub fn forget_replies(&mut self) {
+        self.reply_cache.retain(|_, made| made.is_none());
+    }
+
+    /// Loses all that is in memory, and stays silent until its state is set again.
+    pub fn crash(&mut self, id: usize, network: &mut Network) {
+        self.state = State::Paused;
+        self.sessions = SessionTable::default();
+        self.accept_queue.clear();
+        self.running.clear();
+        self.reply_cache.clear();
+        for connection in network.connections.iter_mut().filter(|c| c.server == id) {
+            if connection.handshake == Handshake::Established {
+                connection.ends[SERVER].vanish();
+            }
+        }
+    }
+
+    pub fn step(&mut self, id: usize, files: &mut FileSystem, network: &mut Network, now: Millis) {
         if self.state == State::Paused {
             return;
         }
         self.accept(id, network, now);
+        if self.requests == 0 && self.calls == 0 {
+            return;
+        }
 
         for index in 0..network.active.len() {
             let connection = network.active[index];
-            if network.route_of(connection).server != id
-                || network.connections[connection].handshake != Handshake::Established
-            {
+            let ours = &network.connections[connection];
+            if ours.server != id || !matches!(ours.handshake, Handshake::Established) {
                 continue;
             }
             if self.state == State::Stopped {
@@ -81,18 +93,36 @@ impl Server {
             }
         }
 
-        if self.state != State::Frozen {
+        if self.state != State::Frozen && self.running.iter().any(|(at, ..)| *at <= now) {
             let (done, running) = self.running.iter().partition(|(at, ..)| *at <= now);
             self.running = running;
-            for (_, connection, call) in done {
-                self.finish(call, network.route_of(connection).pair.local);
-                network.send(connection, SERVER, Message::Reply(call), now);
+            for (_, connection, mut call) in done {
+                if call.operation.is_change() {
+                    files.change(call, now);
+                }
+                let key = (
+                    call.mount,
+                    call.xid,
+                    network.route_of(connection).pair.local,
+                );
+                if Self::caches(call) {
+                    self.reply_cache.insert(key, Some(now));
+                }
+                let status = self.sessions.finish(&mut call, connection, network);
+                network.send(connection, SERVER, Message::Reply(call, status), now);
             }
         }
     }
 
+    fn caches(call: Call) -> bool {
+        call.version == Version::V3 && call.operation.is_change()
+    }
+
     fn accept(&mut self, id: usize, network: &mut Network, now: Millis) {
-        let is_ours = |&request: &usize| network.route_of(request).server == id;
+        if network.arrivals.is_empty() && self.accept_queue.is_empty() {
+            return;
+        }
+        let is_ours = |&request: &usize| network.connections[request].server == id;
         let (ours, others): (Vec<_>, _) = network.arrivals.iter().copied().partition(is_ours);
         network.arrivals = others;
         for request in ours {
@@ -141,38 +171,25 @@ impl Server {
         };
 
         self.calls += 1;
-        let (key, source) = (
-            (call.file, call.number),
-            network.route_of(connection).pair.local,
-        );
-        if call.operation != Operation::Read {
-            match self.reply_cache.get(&(source, key)) {
-                Some(true) => return network.send(connection, SERVER, Message::Reply(call), now),
-                Some(false) => return,
-                None => self.reply_cache.insert((source, key), false),
-            };
-            self.taken.entry(key).or_insert(((now, source), now)).1 = now;
+        let mut status = self.sessions.begin(call);
+        if Self::caches(call) {
+            let key = (
+                call.mount,
+                call.xid,
+                network.route_of(connection).pair.local,
+            );
+            match self.reply_cache.get(&key) {
+                // `RC_DROPIT`: the reply will go to the connection of the first copy.
+                Some(None) => return,
+                Some(Some(made)) if now - made < CACHE_LIFETIME => status = Some(Status::Ok),
+                _ => drop(self.reply_cache.insert(key, None)),
+            }
         }
-        self.running
-            .push((now + self.service_time, connection, call));
-    }
-
-    fn finish(&mut self, call: Call, source: IpAddr) {
-        if call.operation == Operation::Read {
-            return;
+        let uses_disk = call.operation.is_change() || call.operation == Operation::Read;
+        let done = now + if uses_disk { self.service_time } else { 0 };
+        match status {
+            Some(status) => network.send(connection, SERVER, Message::Reply(call, status), now),
+            None => self.running.push((done, connection, call)),
         }
-        let key = (call.file, call.number);
-        self.reply_cache.insert((source, key), true);
-        let newest = self.files.entry(call.file).or_default();
-        if call.number <= *newest {
-            let (first_taken, last_taken) = self.taken[&key];
-            self.repetitions.push(Repetition {
-                call,
-                undoes: call.number < *newest,
-                first_taken,
-                last_taken,
-            });
-        }
-        *newest = call.number.max(*newest);
     }
 }

@@ -30,11 +30,10 @@ change_twice() {
 		]
 		delay(hold)
 		start = time.monotonic()
-		with ThreadPoolExecutor(4) as pool:
+		with ThreadPoolExecutor(5) as pool:
+		    pool.submit(lambda: (time.sleep(hold - 2), delay(0)))
 		    list(pool.map(lambda change: change(), changes))
-		print(round(time.monotonic() - start))
-		time.sleep(max(0, start + hold - 2 - time.monotonic()))
-		delay(0)
+		    print(round(time.monotonic() - start))
 		time.sleep(5)
 	END
 }
@@ -45,10 +44,12 @@ late_copies() {
 	new_entry "$SERVER" "$PATH1" "$PATH2"
 	allow_cut 0
 	nfs_mount "$1" rdma,actimeo=3600
+	await_tested "$PATH2"
 	took=$(change_twice "$2")
 	echo "the changes took $took s"
 	expect "the server's files" "$(on_server "cd $REMOTE &&
 		cat written truncated removed/file renamed/file renamed/old")" = NEWNEWNEWNEWOLD
-	expect "seconds until all changes were acknowledged" "$took" -lt $(($2 - 2))
+	# Without a session, the changes wait for their own path.
+	[[ $1 == @(3|4.0) ]] || expect "seconds until all changes were acknowledged" "$took" -lt $(($2 - 2))
 	nfs_unmount reconnected
 }

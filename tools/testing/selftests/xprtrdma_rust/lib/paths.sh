@@ -3,7 +3,7 @@
 #
 # Multipath entries, and what debugfs shows of their paths. It needs links.sh.
 
-# Other things being equal, a transport takes PATH1, as order() in proto/recovery/spread.rs has it.
+# A mount of SERVER begins on PATH1.
 # shellcheck disable=SC2034 # the tests use these
 PATH1="$CLIENT1 $SERVER" PATH2="$CLIENT2 $SERVER2"
 
@@ -16,7 +16,7 @@ new_entry() {
 	echo 1 >"$ENTRY/transports"
 }
 
-# The same, with a transport for each path.
+# The same, with a transport for each path if the mount has a session.
 new_default_entry() {
 	need_rust multipath
 	ENTRY=$CONFIGFS/entry-$SRANDOM
@@ -89,4 +89,12 @@ await_connections() {
 with_call() {
 	stat -f "$DIR" >/dev/null
 	"$@"
+}
+
+# await_tested PATH...: a path can take over only once a test has shown that it leads to the server.
+await_tested() {
+	local path
+	for path; do
+		wait_until 60 "$path to be up" with_call status_has 1 "path $(over "$path") state=up *"
+	done
 }

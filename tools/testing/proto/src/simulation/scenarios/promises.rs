@@ -2,115 +2,15 @@
 
 //! The promises of `Documentation/recovery.rst`, each under many seeds.
 
-use super::{
-    client::Client,
-    network::{Flow, Operation, Route, CLIENT, SERVER},
-    server::State,
-    World,
-};
+use super::*;
 use crate::{
-    proto::{
-        path_list::Resend,
-        recovery::{
-            path::{Condition, Fault, Path},
-            Millis,
-        },
+    proto::{path_list::Resend, recovery::path::Fault},
+    simulation::{
+        call::Version::{V3, V42},
+        network::{CLIENT, SERVER},
+        START, UNRELATED,
     },
-    support::seed,
 };
-
-const SMALL_WRITE: Operation = Operation::Write { is_large: false };
-const LARGE_WRITE: Operation = Operation::Write { is_large: true };
-
-/// Runs `scenario` under `count` seeds, and names the one that fails.
-pub(super) fn with_seeds(count: u64, scenario: impl Fn(u64) + std::panic::RefUnwindSafe) {
-    for run in seed() * count..(seed() + 1) * count {
-        let result = std::panic::catch_unwind(|| scenario(run));
-        assert!(result.is_ok(), "in run {run}, with PROTO_SEED={}", seed());
-    }
-}
-
-pub(super) fn two_links() -> Vec<Route> {
-    vec![Route::new(1, 1), Route::new(2, 2)]
-}
-
-pub(super) fn mixed_work(client: &mut Client) {
-    for operation in [SMALL_WRITE, SMALL_WRITE, LARGE_WRITE, Operation::Read] {
-        client.add_worker(operation);
-    }
-}
-
-impl World {
-    pub(super) fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
-        choices[self.random.between(0, choices.len() as u64 - 1) as usize]
-    }
-
-    /// Lets the mount settle, and stops at any moment of its timers.
-    pub(super) fn warm_up(&mut self) {
-        let time = self.random.between(8_000, 10_000);
-        self.run(time);
-        self.clients.iter_mut().for_each(|c| c.longest_call = 0);
-    }
-
-    pub(super) fn condition(&self, route: usize) -> Condition<()> {
-        self.clients[0].paths[route].with(|state| state.shown())
-    }
-
-    pub(super) fn transports_on(&self, route: usize) -> usize {
-        let routes = self.clients.iter().map(|c| c.route(&self.network));
-        routes.filter(|&on| on == Some(route)).count()
-    }
-
-    fn longest_call(&self) -> Millis {
-        self.clients.iter().map(|c| c.longest_call).max().unwrap()
-    }
-
-    fn break_something(&mut self) {
-        let flow = self.pick(&[Flow::Drop, Flow::Hold, Flow::Hold, Flow::DropLarge]);
-        let flows = self.pick(&[[flow, Flow::Pass], [Flow::Pass, flow], [flow, flow]]);
-        let routes = &mut self.network.routes;
-        let route = self.random.between(0, routes.len() as u64 - 1) as usize;
-        let local = routes[route].pair.local;
-        match self.random.between(0, 6) {
-            0 | 1 => routes[route].flows = flows,
-            2 => {
-                (routes.iter_mut().filter(|r| r.pair.local == local)).for_each(|r| r.flows = flows)
-            }
-            3 => routes.iter_mut().for_each(|route| route.flows = flows),
-            4 => self.servers[0].state = State::Frozen,
-            5 => self.servers[0].state = State::Paused,
-            _ => self.servers[0].state = State::Stopped,
-        }
-    }
-
-    pub(super) fn fix_everything(&mut self) {
-        let routes = self.network.routes.iter_mut();
-        routes.for_each(|route| route.flows = [Flow::Pass; 2]);
-        self.servers[0].state = State::Running;
-    }
-
-    /// Promise 1. The exception needs every path from the call's address to have failed between the
-    /// times at which the server took in its first copy and its last.
-    fn assert_each_write_ran_once(&mut self, resend: Resend) {
-        for repetition in std::mem::take(&mut self.servers[0].repetitions) {
-            let (taken, source) = repetition.first_taken;
-            let mut routes = self
-                .network
-                .routes
-                .iter()
-                .filter(|r| r.pair.local == source);
-            let is_excepted = resend == Resend::Any
-                && routes.all(|route| route.last_faulty >= taken)
-                && repetition.last_taken > taken + 10_000
-                && !repetition.undoes;
-            assert!(
-                is_excepted,
-                "{:?} ran again: {repetition:?}",
-                repetition.call
-            );
-        }
-    }
-}
 
 #[test]
 fn any_fault_leaves_writes_intact_and_is_recovered_from() {
@@ -126,14 +26,17 @@ fn any_fault_leaves_writes_intact_and_is_recovered_from() {
             _ => two_links(),
         };
         let mut world = World::new(seed, routes);
-        let resend = world.pick(&[Resend::Any, Resend::Any, Resend::SameSource]);
+        let version = world.pick(&[V3, V3, V42]);
+        let resend = world.pick(&[Resend::Any, Resend::SameSource, Resend::SameSource]);
         let (transports, timeo) = (world.pick(&[1, 2, 4]), world.pick(&[5_000, 60_000]));
         world.network.passes_icmp = world.pick(&[true, true, false]);
         world.servers[0].service_time = world.pick(&[0, 200]);
-        world.mount(transports, resend, |client| {
+        world.mount(version, transports, |client| {
             (client.timeo, client.probe) = (timeo, (seed % 3 == 0).then_some(2_000));
+            client.resend = resend;
             mixed_work(client);
         });
+        let has_entry = !world.clients[0].paths.is_empty();
 
         for _ in 0..3 {
             world.warm_up();
@@ -149,9 +52,17 @@ fn any_fault_leaves_writes_intact_and_is_recovered_from() {
             let took = world.complete_calls(limit);
             assert!(
                 took.is_some(),
-                "after {time} ms of {state:?} and {routes:?}"
+                "{version:?}, after {time} ms of {state:?} and {routes:?}"
             );
-            world.assert_each_write_ran_once(resend);
+            for repetition in world.repetitions() {
+                let Repetition { call, at, undoes } = repetition;
+                let is_excepted = match version {
+                    // `against_c.rs` compares these with the C client's.
+                    V42 => !has_entry && call.operation != Operation::Mkdir,
+                    _ => has_entry && resend == Resend::Any && *at >= call.started + 65_000,
+                };
+                assert!(is_excepted && !undoes, "{repetition:?}");
+            }
         }
     });
 }
@@ -162,7 +73,7 @@ fn a_long_outage_is_recovered_from_with_any_timeo() {
         let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
         let timeo = world.pick(&[100, 1_000, 60_000, 600_000]);
         world.servers[0].service_time = 500;
-        world.mount(1, Resend::Any, |client| {
+        world.mount(V3, 1, |client| {
             client.timeo = timeo;
             (0..4).for_each(|_| mixed_work(client));
         });
@@ -172,7 +83,10 @@ fn a_long_outage_is_recovered_from_with_any_timeo() {
         world.run(time);
         world.fix_everything();
         assert!(world.complete_calls(15_000).is_some());
-        assert!(world.servers[0].repetitions.is_empty());
+        // As with the C client, the reply cache has forgotten a change after two minutes.
+        for repetition in world.repetitions() {
+            assert!(repetition.at >= repetition.call.started + 120_000 && !repetition.undoes);
+        }
     });
 }
 
@@ -180,7 +94,7 @@ fn a_long_outage_is_recovered_from_with_any_timeo() {
 fn a_call_that_was_running_when_the_server_paused_is_answered_soon() {
     with_seeds(40, |seed| {
         let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
-        world.mount(1, Resend::Any, |client| client.add_worker(SMALL_WRITE));
+        world.mount(V3, 1, |client| client.add_workers(SMALL_WRITE));
         world.warm_up();
         let busy = world.random.between(1_000, 40_000);
         for (state, time) in [
@@ -193,58 +107,91 @@ fn a_call_that_was_running_when_the_server_paused_is_answered_soon() {
         }
         world.fix_everything();
         assert!(world.complete_calls(15_000).is_some());
-        assert!(world.servers[0].repetitions.is_empty());
+        world.assert_each_change_ran_once();
     });
 }
 
 #[test]
-fn failover_takes_10_s_for_reads_and_20_s_for_writes() {
+fn failover_takes_6_s_for_reads_and_with_a_session() {
     with_seeds(60, |seed| {
         let mut world = World::new(seed, two_links());
-        let (operation, limit) = world.pick(&[(Operation::Read, 10_000), (SMALL_WRITE, 20_000)]);
+        let (version, operation) = world.pick(&[
+            (V3, Operation::Read),
+            (V42, Operation::Read),
+            (V42, SMALL_WRITE),
+            (V42, LARGE_WRITE),
+        ]);
+        let dead = world.pick(&[0, 1]);
         world.servers[0].service_time = world.pick(&[0, 200]);
-        world.mount(2, Resend::Any, |client| client.add_worker(operation));
+        world.mount(version, 2, |client| client.add_workers(operation));
         world.warm_up();
-        assert_eq!(world.transports_on(0), 1);
+        assert_eq!(world.transports_on(dead), 1);
 
-        world.network.routes[0].flows = [world.pick(&[Flow::Drop, Flow::Hold]); 2];
+        world.network.routes[dead].flows = [world.pick(&[Flow::Drop, Flow::Hold]); 2];
         world.run(60_000);
-        assert_eq!(world.transports_on(1), 2);
+        assert_eq!(world.transports_on(1 - dead), 2);
+        let longest = world.longest_call();
         assert!(
-            (3_000..=limit).contains(&world.longest_call()),
-            "{}",
-            world.longest_call()
+            (3_000..=6_500).contains(&longest),
+            "{version:?} {operation:?}: {longest}"
         );
 
         world.fix_everything();
-        assert!(world
-            .run_until(15_000, |w| w.transports_on(0) == 1)
-            .is_some());
-        world.assert_each_write_ran_once(Resend::Any);
+        world.expect(15_000, |w| w.transports_on(dead) == 1);
+        world.assert_each_change_ran_once();
     });
 }
 
 #[test]
-fn same_source_has_writes_wait_and_reads_go_on() {
+fn a_crashed_server_is_found_in_3_s_under_reads_and_8_s_under_changes() {
+    // Once the connection has ended, the server is found when rdma_cm next repeats a request, which
+    // it does every 4.6 s. So 3 s is the median under reads, and not a limit.
+    for (operation, median, limit) in [(Operation::Read, 3_000, 5_000), (SMALL_WRITE, 8_000, 8_000)]
+    {
+        let runs = (seed() * 60..(seed() + 1) * 60).map(|seed| {
+            let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
+            let version = world.pick(&[V3, V42]);
+            world.mount(version, 1, |client| client.add_workers(operation));
+            world.warm_up();
+            world.servers[0].state = State::Frozen;
+            world.run(1_000);
+            world.crash(0);
+            let time = world.random.between(6_000, 40_000);
+            world.run(time);
+            world.fix_everything();
+            world.complete_calls(60_000).unwrap()
+        });
+        let mut times: Vec<_> = runs.collect();
+        times.sort();
+        println!(
+            "{operation:?}: median {} ms, longest {} ms",
+            times[30], times[59]
+        );
+        assert!(times[30] <= median && times[59] <= limit, "{times:?}");
+    }
+}
+
+#[test]
+fn changes_wait_for_their_path_and_reads_go_on() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
         world.servers[0].service_time = 200;
-        world.mount(1, Resend::SameSource, |client| {
-            client.think_time = 0;
+        world.mount(V3, 1, |client| {
+            client.nfs.think_time = 0;
             mixed_work(client);
         });
         world.warm_up();
-        let (cut, used) = (world.now, world.clients[0].route(&world.network).unwrap());
-        world.network.routes[used].flows = [Flow::Drop; 2];
+        let (cut, used) = (world.now, world.clients[0].transports[0].route().unwrap());
+        world.network.routes[used].flows = DEAD;
         world.run(20_000);
         let calls = world.servers[0].calls;
-        world.run(100_000);
+        world.run(80_000);
         assert!(world.servers[0].calls > calls + 100);
-        assert!(world.clients[0].oldest() <= cut + 200);
+        assert!(world.clients[0].nfs.oldest() <= cut + 200);
 
         world.fix_everything();
         assert!(world.complete_calls(15_000).is_some());
-        assert!(world.servers[0].repetitions.is_empty());
+        world.assert_each_change_ran_once();
     });
 }
 
@@ -252,23 +199,23 @@ fn same_source_has_writes_wait_and_reads_go_on() {
 fn a_path_that_loses_large_packets_is_left_until_it_carries_them() {
     with_seeds(40, |seed| {
         let mut world = World::new(seed, two_links());
-        let (from, operation) = world.pick(&[(CLIENT, LARGE_WRITE), (SERVER, Operation::Read)]);
+        let (version, from, operation) = world.pick(&[
+            (V42, CLIENT, LARGE_WRITE),
+            (V42, SERVER, Operation::Read),
+            (V3, SERVER, Operation::Read),
+        ]);
         world.network.server_slowness = 1;
-        world.mount(2, Resend::Any, |client| client.add_worker(operation));
+        world.mount(version, 2, |client| client.add_workers(operation));
         world.warm_up();
 
         world.network.routes[0].flows[from] = Flow::DropLarge;
-        assert!(world
-            .run_until(15_000, |w| w.transports_on(1) == 2)
-            .is_some());
+        world.expect(15_000, |w| w.transports_on(1) == 2);
         assert_eq!(world.condition(0), Condition::Down(Fault::LosesCalls));
         assert_eq!(world.run_until(120_000, |w| w.transports_on(0) != 0), None);
         assert!(world.complete_calls(1_000).is_some());
 
         world.fix_everything();
-        assert!(world
-            .run_until(15_000, |w| w.transports_on(0) == 1)
-            .is_some());
+        world.expect(15_000, |w| w.transports_on(0) == 1);
     });
 }
 
@@ -276,17 +223,16 @@ fn a_path_that_loses_large_packets_is_left_until_it_carries_them() {
 fn one_failed_test_ends_no_connection_to_a_slow_server() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
-        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.mount(V3, 2, |client| client.add_workers(LARGE_WRITE));
         world.warm_up();
-        let connects = |w: &World| w.clients.iter().map(|c| c.connects).sum::<u32>();
-        let (connected, tested) = (connects(&world), world.network.connections.len());
+        let (connected, tested) = (world.connects(), world.network.connections.len());
 
         await_failed_transfer(&mut world, 5_000);
         world.network.routes[0].flows[CLIENT] = Flow::Pass;
 
         let is_condemned = |w: &World| w.condition(0) != Condition::Up;
         assert_eq!(world.run_until(45_000, is_condemned), None);
-        assert_eq!(connects(&world), connected);
+        assert_eq!(world.connects(), connected);
         // Each path is tested at once and after 30 s, and the first once more.
         assert_eq!(world.network.connections.len() - tested, 5);
     });
@@ -295,12 +241,12 @@ fn one_failed_test_ends_no_connection_to_a_slow_server() {
 /// Makes the first path fail until it has the longest hold-down.
 fn flap(world: &mut World) {
     for _ in 0..5 {
-        world.network.routes[0].flows = [Flow::Drop; 2];
+        world.network.routes[0].flows = DEAD;
         let is_down = |w: &World| w.condition(0) != Condition::Up;
-        assert!(world.run_until(15_000, is_down).is_some());
+        world.expect(15_000, is_down);
         world.fix_everything();
         let is_used = |w: &World| w.transports_on(0) == 1 && w.condition(0) == Condition::Up;
-        assert!(world.run_until(45_000, is_used).is_some());
+        world.expect(45_000, is_used);
         world.run(3_000);
     }
 }
@@ -310,21 +256,22 @@ fn await_failed_transfer(world: &mut World, limit: Millis) {
     world.servers[0].state = State::Frozen;
     world.run(1_000);
     world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
-    let has_failed = |w: &World| w.clients.iter().any(|c| c.failed_transfers != 0);
-    assert!(world.run_until(limit, has_failed).is_some());
+    let has_failed = |w: &World| w.transports().any(|t| t.failed_transfers != 0);
+    world.expect(limit, has_failed);
 }
 
 #[test]
 fn a_rejected_test_of_a_stalled_path_is_repeated() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
-        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.mount(V3, 2, |client| client.add_workers(LARGE_WRITE));
         world.warm_up();
 
         world.servers[0].state = State::Frozen;
         world.network.routes[0].rejects = true;
         world.run(5_000);
         world.network.routes[0].rejects = false;
+        world.network.routes[0].flows[CLIENT] = Flow::DropLarge;
         await_failed_transfer(&mut world, 6_000);
     });
 }
@@ -333,18 +280,13 @@ fn a_rejected_test_of_a_stalled_path_is_repeated() {
 fn a_hold_down_outlasts_the_test_that_was_under_way() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
-        world.mount(2, Resend::Any, |client| {
-            client.has_session = true;
-            client.add_worker(LARGE_WRITE);
-        });
+        world.mount(V42, 2, |client| client.add_workers(LARGE_WRITE));
         world.warm_up();
         flap(&mut world);
 
         // The other transport probes the silent path, and is still waiting when that goes down.
-        for client in &mut world.clients {
-            client.probe = Some(1_000);
-        }
-        world.network.routes[0].flows = [Flow::Drop; 2];
+        world.clients[0].probe = Some(1_000);
+        world.network.routes[0].flows = DEAD;
         world.run(8_000);
         assert_ne!(world.condition(0), Condition::Up);
         world.fix_everything();
@@ -357,12 +299,12 @@ fn a_hold_down_outlasts_the_test_that_was_under_way() {
 fn a_hold_down_ends_when_a_connection_needs_the_path() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
-        world.mount(2, Resend::Any, |client| client.add_worker(LARGE_WRITE));
+        world.mount(V42, 2, |client| client.add_workers(LARGE_WRITE));
         world.warm_up();
         flap(&mut world);
 
         for route in &mut world.network.routes {
-            route.flows = [Flow::Drop; 2];
+            route.flows = DEAD;
         }
         world.run(5_000);
         world.network.routes[0].flows = [Flow::Pass; 2];
@@ -376,7 +318,8 @@ fn a_slow_server_condemns_no_path() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
         let timeo = world.pick(&[1_000, 5_000]);
-        world.mount(4, Resend::Any, |client| {
+        let version = world.pick(&[V3, V42]);
+        world.mount(version, 4, |client| {
             client.timeo = timeo;
             mixed_work(client);
         });
@@ -385,8 +328,8 @@ fn a_slow_server_condemns_no_path() {
         world.servers[0].accept_time = world.pick(&[0, 500, 3_000]);
         let is_condemned = |w: &World| (0..2).any(|route| w.condition(route) != Condition::Up);
         assert_eq!(world.run_until(120_000, is_condemned), None);
-        assert!(world.clients.iter().all(|client| client.connects > 1));
-        assert!(world.servers[0].repetitions.is_empty());
+        assert!(world.transports().all(|t| t.connects > 1));
+        world.assert_each_change_ran_once();
     });
 }
 
@@ -395,16 +338,22 @@ fn a_path_that_rejects_connections_is_left_alone() {
     with_seeds(20, |seed| {
         let mut world = World::new(seed, two_links());
         world.servers[0].service_time = 200;
-        world.mount(2, Resend::Any, mixed_work);
+        let version = world.pick(&[V3, V42]);
+        world.mount(version, 2, mixed_work);
         world.warm_up();
         world.network.routes[1].rejects = true;
         for connection in world.network.active.clone() {
             world.network.stop(connection, SERVER);
         }
-        assert!(world.complete_calls(20_000).is_some());
+        // On NFSv3 the changes that were in flight wait for the path.
+        let is_complete = world.complete_calls(20_000).is_some();
+        assert!(is_complete || world.clients[0].held_calls(world.now) != 0);
+        assert!(is_complete || version == V3);
         world.run(60_000);
-        assert!(world.clients.iter().all(|client| client.connects <= 4));
-        world.assert_each_write_ran_once(Resend::Any);
+        assert!(world.transports().all(|t| t.connects <= 4));
+        world.network.routes[1].rejects = false;
+        assert!(world.complete_calls(15_000).is_some());
+        world.assert_each_change_ran_once();
     });
 }
 
@@ -412,12 +361,12 @@ fn a_path_that_rejects_connections_is_left_alone() {
 fn dead_paths_do_not_delay_a_live_one() {
     with_seeds(10, |seed| {
         let dead = |number| Route {
-            flows: [Flow::Drop; 2],
+            flows: DEAD,
             ..Route::new(1, number)
         };
         let routes = (2..=64).map(dead).chain([Route::new(1, 1)]);
         let mut world = World::new(seed, routes.collect());
-        world.mount(1, Resend::Any, mixed_work);
+        world.mount(V3, 1, mixed_work);
         assert!(world.complete_calls(3_000).is_some());
 
         world.warm_up();
@@ -433,12 +382,12 @@ fn dead_paths_do_not_delay_a_live_one() {
 fn a_path_to_another_server_carries_no_call() {
     with_seeds(40, |seed| {
         let mut routes = two_links();
-        routes[1].server = 1;
+        routes[1].server = UNRELATED;
         routes.rotate_left(seed as usize % 2);
         let wrong = 1 - seed as usize % 2;
         let mut world = World::new(seed, routes);
-        let transports = world.pick(&[1, 2, 4]);
-        world.mount(transports, Resend::Any, mixed_work);
+        let (version, transports) = (world.pick(&[V3, V42]), world.pick(&[1, 2, 4]));
+        world.mount(version, transports, mixed_work);
         assert!(world.complete_calls(3_000).is_some());
 
         for _ in 0..3 {
@@ -450,7 +399,7 @@ fn a_path_to_another_server_carries_no_call() {
             assert!(world.complete_calls(15_000).is_some());
             world.run(40_000);
         }
-        assert_eq!(world.servers[1].calls, 0);
+        assert_eq!(world.servers[UNRELATED].calls, 0);
     });
 }
 
@@ -458,14 +407,13 @@ fn a_path_to_another_server_carries_no_call() {
 fn a_new_transport_does_not_try_a_path_to_another_server_first() {
     with_seeds(10, |seed| {
         let mut routes = two_links();
-        routes[1].server = 1;
+        routes[1].server = UNRELATED;
         let mut world = World::new(seed, routes);
-        world.mount(1, Resend::Any, mixed_work);
+        world.mount(V3, 1, mixed_work);
         world.warm_up();
 
-        let mut client = Client::new(1, world.clients[0].paths.clone(), Resend::Any, seed);
-        mixed_work(&mut client);
-        world.clients.push(client);
+        world.clients[0].add_transport(&world.network, seed);
+        world.clients[0].nfs.add_worker(Operation::Read, 1, START);
         let is_used = |world: &World| world.condition(1) != Condition::Down(Fault::OtherServer);
         assert_eq!(world.run_until(5_000, is_used), None);
         assert_eq!(world.transports_on(0), 2);
@@ -476,9 +424,9 @@ fn a_new_transport_does_not_try_a_path_to_another_server_first() {
 fn reconnect_1000_clients(backlog: usize) -> (Millis, f64) {
     let mut world = World::new(seed(), vec![Route::new(1, 1)]);
     for _ in 0..1000 {
-        world.mount(1, Resend::Any, |client| {
-            client.think_time = 5_000;
-            client.add_worker(Operation::Read);
+        world.mount(V3, 1, |client| {
+            client.nfs.think_time = 5_000;
+            client.add_workers(Operation::Read);
         });
     }
     world.run(1_000);
@@ -489,7 +437,7 @@ fn reconnect_1000_clients(backlog: usize) -> (Millis, f64) {
     (server.state, server.requests) = (State::Running, 0);
     (server.accept_time, server.backlog) = (1000 / 50, backlog);
     let time = world.complete_calls(120_000).expect("some never connected");
-    assert!(world.clients.iter().all(|client| client.connects == 2));
+    assert!(world.transports().all(|t| t.connects == 2));
     let requests = world.servers[0].requests as f64 / 1000.0;
     println!("backlog {backlog}: all connected after {time} ms, with {requests} requests each");
     (time, requests)
