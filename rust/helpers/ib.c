@@ -36,6 +36,21 @@ void rust_ext_ib_update_fast_reg_key(struct ib_mr *mr, u8 key)
 	ib_update_fast_reg_key(mr, key);
 }
 
+/* Fills the MR's page list with bus addresses from 0, which no device sees. */
+bool rust_ext_ib_mr_holds(struct ib_mr *mr, unsigned int len,
+			  unsigned int page_size)
+{
+	struct scatterlist sg;
+
+	/* Such a driver would look for the pages at those addresses. */
+	if (ib_uses_virt_dma(mr->device))
+		return false;
+	sg_init_table(&sg, 1);
+	sg_dma_len(&sg) = len;
+	return ib_map_mr_sg(mr, &sg, 1, NULL, page_size) == 1 &&
+	       mr->length == len;
+}
+
 int rust_ext_ib_post_send(struct ib_qp *qp, const struct ib_send_wr *wr)
 {
 	return ib_post_send(qp, wr, NULL);

@@ -88,9 +88,30 @@ pub(super) struct Mr {
 unsafe impl Send for Mr {}
 
 impl Mr {
+    /// How many entries to ask of `ib_alloc_mr()` for each page of an MR of `pages` pages.
+    ///
+    /// A device with smaller pages than the CPU's needs several. Newer versions of irdma multiply by
+    /// themselves, and a list that is scaled twice can get two levels, which their fast registration
+    /// reads as one. No attribute tells them from the older ones, so this tries an MR out.
+    pub(super) fn entries_per_page(pd: &Arc<ProtectionDomain>, pages: usize) -> Result<u32> {
+        let needed = pd.device().list_entries_per_page();
+        if needed == 1 || pages == 0 {
+            return Ok(1);
+        }
+        let len = u32::try_from(pages.saturating_mul(PAGE_SIZE))?;
+        let trial = Self::new(pd, pages, 1, 0)?;
+        let Some(raw) = trial.raw else {
+            return Ok(1);
+        };
+        // SAFETY: The MR is valid, and is destroyed without ever being registered.
+        let holds = unsafe { bindings::ib_mr_holds(raw.as_ptr(), len, pd.mr_page_size) };
+        Ok(if holds { 1 } else { needed })
+    }
+
     pub(super) fn new(
         pd: &Arc<ProtectionDomain>,
         pages: usize,
+        entries_per_page: u32,
         place: usize,
     ) -> Result<KBox<Self>> {
         assert_worker();
@@ -118,7 +139,7 @@ impl Mr {
             } else {
                 bindings::IB_MR_TYPE_MEM_REG
             };
-            let entries = u32::try_from(capacity)?.checked_mul(pd.device().list_entries_per_page());
+            let entries = u32::try_from(capacity)?.checked_mul(entries_per_page);
             // SAFETY: The domain is valid.
             let raw = unsafe { bindings::ib_alloc_mr(pd.as_raw(), kind, entries.ok_or(EINVAL)?) };
             mr.raw = Some(NonNull::new(from_err_ptr(raw)?).ok_or(ENOMEM)?);

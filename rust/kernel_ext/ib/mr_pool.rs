@@ -34,6 +34,7 @@ pub(super) struct MrPool {
     small: Pool<KBox<Mr>>,
     large: Pool<KBox<Mr>>,
     config: MrConfig,
+    entries_per_page: u32,
     allocated: Atomic<usize>,
     /// The pages for which no MR was free, until [`Self::grow`] has seen to that.
     missed_pages: Atomic<usize>,
@@ -43,12 +44,14 @@ pub(super) struct MrPool {
 impl MrPool {
     /// Makes a pool for up to `most` MRs of each size.
     pub(super) fn new(pd: &Arc<ProtectionDomain>, config: MrConfig, most: usize) -> Result<Self> {
-        let large = |place| allocate(pd, config.pages, place);
+        let entries_per_page = Mr::entries_per_page(pd, config.pages)?;
+        let large = |place| allocate(pd, config.pages, entries_per_page, place);
         // INVARIANT: Only large MRs are made, each for its place.
         Ok(Self {
             small: Pool::new(most, 0, |_| Err(EINVAL))?,
             large: Pool::new(most, config.reserved, large)?,
             config,
+            entries_per_page,
             allocated: Atomic::new(config.reserved),
             missed_pages: Atomic::new(0),
             pd: pd.clone(),
@@ -81,7 +84,8 @@ impl MrPool {
         };
         let add = |_: &usize| {
             // INVARIANT: It is made with its place, and the size of that pool.
-            let Ok(mr) = pool.take_new(|place| allocate(&self.pd, pages, place)) else {
+            let new = |place| allocate(&self.pd, pages, self.entries_per_page, place);
+            let Ok(mr) = pool.take_new(new) else {
                 return false;
             };
             self.allocated.add(1usize, Relaxed);
@@ -133,6 +137,11 @@ impl MrPool {
 }
 
 /// Whatever the device calls a failure, it is out of something that other requests will give back.
-fn allocate(pd: &Arc<ProtectionDomain>, pages: usize, place: usize) -> Result<KBox<Mr>> {
-    memalloc::without_fs(|| Mr::new(pd, pages, place)).map_err(|_| ENOMEM)
+fn allocate(
+    pd: &Arc<ProtectionDomain>,
+    pages: usize,
+    entries_per_page: u32,
+    place: usize,
+) -> Result<KBox<Mr>> {
+    memalloc::without_fs(|| Mr::new(pd, pages, entries_per_page, place)).map_err(|_| ENOMEM)
 }

@@ -34,11 +34,14 @@ int extended_query_device(struct ib_device *device, struct ib_device_attr *attr,
 struct ib_mr *extended_alloc_mr(struct ib_pd *pd, enum ib_mr_type type,
 				u32 entries)
 {
+	struct pvrdma_dev *dev = to_vdev(pd->device);
 	struct pvrdma_user_mr *mr;
 	struct ib_mr *ibmr;
 	u64 *list;
 
-	if (type != IB_MR_TYPE_SG_GAPS || !HAS_SG_GAPS(to_vdev(pd->device)))
+	if (POSE_AS_DRIVER(dev) == RDMA_DRIVER_IRDMA)
+		entries *= DIV_ROUND_UP(PAGE_SIZE, dev->dsr->caps.page_size_cap);
+	if (type != IB_MR_TYPE_SG_GAPS || !HAS_SG_GAPS(dev))
 		return pvrdma_alloc_mr(pd, type, entries);
 	if (entries > MAX_EXTENTS)
 		return ERR_PTR(-EINVAL);

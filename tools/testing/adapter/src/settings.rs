@@ -13,6 +13,8 @@ pub enum Driver {
     Pvrdma = 10,
     /// Takes the offset of an MR's first byte to be its address less that of its first page.
     Ocrdma = 7,
+    /// Counts the size of a new MR in the CPU's pages, also if its own are smaller.
+    Irdma = 9,
     /// Only the name differs.
     Hns = 12,
 }

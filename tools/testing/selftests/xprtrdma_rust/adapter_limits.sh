@@ -125,6 +125,8 @@ add_case "the adapter counts doorbells, work, completions and interrupts" each_c
 add_case "no remote invalidation" no_remote_invalidation
 add_case "small queues and small MRs under a deep load" small_queues
 add_case "MRs whose pages are smaller than the kernel's" works_with page_size 1024
+# A list that is scaled twice is longer than any that this adapter makes.
+add_case "such MRs, which the driver enlarges by itself" works_with page_size 1024 driver irdma
 add_case "ocrdma's offset of the first byte" works_with driver ocrdma
 add_case "no fast registration" refused "the device lacks fast memory registration" mr_pages 0
 add_case "hns" refused "the device cannot take memory back from the server" driver hns
