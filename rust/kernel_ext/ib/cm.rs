@@ -218,6 +218,9 @@ unsafe extern "C" fn handle_event(
 
     let mut progress = events.progress.lock();
     match outcome {
+        // `cma_netevent_callback()` says this when the neighbour table has another MAC address for
+        // the next hop. The old one may well go on working, and if not, the next Send will fail.
+        Err(ConnectError::Unreachable) if progress.stage == Stage::Established => return 0,
         Ok(stage) => progress.stage = stage,
         Err(failure) => progress.failure = progress.failure.or(Some(failure)),
     }

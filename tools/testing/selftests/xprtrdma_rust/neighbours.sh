@@ -74,6 +74,26 @@ late() {
 	nfs_unmount
 }
 
+was_unreachable() {
+	[[ $(</sys/kernel/tracing/trace) == *" UNREACHABLE "* ]]
+}
+
+# rdma_cm calls the server unreachable, but the connection still works.
+other_mac_address() {
+	nfs_mount 3
+	: >/sys/kernel/tracing/trace
+	set_value /sys/kernel/tracing/events/rdma_cma/cm_event_handler/enable 1
+	defer ip neighbour flush dev eth0 nud all
+	ip -batch - <<-END
+		neighbour replace $SERVER dev eth0 lladdr 02:00:00:00:00:99
+		neighbour delete $SERVER dev eth0
+	END
+	wait_until 30 "the event" was_unreachable
+	verified_writes 70001
+	nfs_unmount
+}
+
 add_case "the gateway answers before ib_core waits for it" at_once
 add_case "the gateway ignores the first request" late
+add_case "the server has another MAC address for a moment" other_mac_address
 run_cases
