@@ -230,7 +230,7 @@ impl ConnectingId {
         if !id.has_reached(Stage::Established)? {
             return Ok(Poll::Pending(self));
         }
-        self.0.private_data = id.private_data();
+        *self.0.private_data = id.private_data();
         Ok(Poll::Done(self.0))
     }
 }
@@ -248,7 +248,8 @@ pub struct ConnectedId {
     pub(super) pd: Arc<ProtectionDomain>,
     pub(super) send_depth: usize,
     pub(super) recv_depth: usize,
-    private_data: PrivateData,
+    /// On the heap, as this type is moved through several frames of the stack.
+    private_data: KBox<PrivateData>,
 }
 
 // SAFETY: Any thread may tear the connection down.
@@ -259,6 +260,7 @@ impl ConnectedId {
         let sends = config.send_depth.checked_add(2).ok_or(EINVAL)?;
         let receives = config.recv_depth.checked_add(1).ok_or(EINVAL)?;
         let entries = c_int::try_from(sends.checked_add(receives).ok_or(EINVAL)?)?;
+        let private_data = KBox::new(pd.id.private_data(), GFP_KERNEL)?;
 
         // SAFETY: Here and in a `ConnectedId`, it is dropped after the queue pair and before `pd`.
         let completions = unsafe { CompletionQueue::new(pd.device(), entries) }?;
@@ -282,7 +284,7 @@ impl ConnectedId {
         // INVARIANT: The queue pair has just been made, with those entries to spare.
         Ok(Self {
             _completions: completions,
-            private_data: pd.id.private_data(),
+            private_data,
             pd,
             send_depth: config.send_depth as usize,
             recv_depth: config.recv_depth as usize,

@@ -265,6 +265,8 @@ pub struct Endpoint<H: Handler> {
 
 impl<H: Handler> Endpoint<H> {
     /// Puts `connected` to use, and posts the first Receives.
+    // The queue pair's parts pass through this frame, which the caller need not keep.
+    #[inline(never)]
     pub fn new(
         connected: ConnectedId,
         config: &QueueConfig,
