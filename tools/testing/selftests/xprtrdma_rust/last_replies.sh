@@ -8,7 +8,8 @@ source "$(dirname "$0")/lib.sh"
 source "$LIB/nfsd.sh"
 source "$LIB/xprts.sh"
 
-# The adapter's completions go to CPU 1, and all else stays on CPU 0.
+# The adapter's completions go to CPU 1, and all else stays on CPU 0. An interrupt moves only once it
+# has come again, so this must be well ahead of the call.
 divide_cpus() {
 	local irq
 	taskset -p 1 "$BASHPID" >/dev/null
@@ -37,8 +38,8 @@ answered_then_closed() {
 	find_xprts
 	get_mountstats "$1"
 	read -ra before <<<"$REPLY"
-	divide_cpus
 	start_hog
+	defer on_server "[[ \$(</proc/fs/nfsd/threads) != 0 ]] || nfsd_start"
 	"${@:2}" &
 	job=$!
 	on_server "until [[ -e $REMOTE/once || -L $REMOTE/once ]]; do
@@ -61,6 +62,7 @@ answered_then_closed() {
 # Nothing but the call itself may need the server, so its lookups have to be cached.
 prepare() {
 	defer await_end_of_grace
+	divide_cpus
 	nfs_mount 3 rdma,nolock,actimeo=3600
 	mkdir "$DIR/warm" "$DIR/up"
 	[[ ! -e $DIR/once ]]
