@@ -370,7 +370,8 @@ impl<P: Path> Recovery<P> {
         let loses_calls = count >= LOSSES_TO_LEAVE;
         match end {
             _ if loses_calls => path.with(|state| state.failed(Fault::LosesCalls, now)),
-            End::PathFailed(cause) => {
+            // A server that has restarted ignores the probe, over a path that has just worked.
+            End::PathFailed(cause) if !connection.watch.has_returned => {
                 path.with(|state| state.unreachable(Fault::Failed(cause), now, now));
             }
             _ => {}

@@ -100,6 +100,8 @@ pub(super) struct WatchdogState {
     /// That count at the last inquiry.
     inquired_at: Option<u32>,
     answers_missing: u8,
+    /// Whether the last request to a closed port has led to a probe.
+    pub(super) has_returned: bool,
     drain_barred_for: u32,
     /// How many calls that fill a packet had ended at the last tick, if others were in flight.
     full_ended: Option<u64>,
@@ -111,7 +113,7 @@ pub(super) struct WatchdogState {
 impl WatchdogState {
     fn inquiry(&mut self, calls: Calls, probe_after: u32, is_iwarp: bool) -> Option<Inquiry> {
         if self.silent_for == 0 || probe_after == 0 {
-            (self.inquired_at, self.answers_missing) = (None, 0);
+            (self.inquired_at, self.answers_missing, self.has_returned) = (None, 0, false);
             return None;
         }
         let (inquiry, pause) = match self.inquired_at {
@@ -198,6 +200,7 @@ impl<P: Path> Recovery<P> {
             true => missing.saturating_sub(1),
             false => ANSWERS_BEFORE_PROBE,
         };
+        connection.watch.has_returned = is_last;
         is_last
     }
 

@@ -53,7 +53,7 @@ fn a_call_shows_its_file_or_its_session() {
     let sequence = [5, 9, 9, 2, 3, 53, 0xa, 0xb, 0xc, 0xd];
     let signed = |arguments: &[u32]| [&[99, 9], arguments].concat();
     let session = Subject::Session(SESSION);
-    let cases: [([u32; 3], &[u32], &[u32], Subject); 16] = [
+    let cases: [(_, &[u32], &[u32], _); 16] = [
         ([100003, 3, 7], &NO_AUTH, &HANDLE, file(3)),
         ([100227, 3, 1], &NO_AUTH, &HANDLE, file(3)),
         ([100003, 3, 1], &gss(1), &HANDLE, file(3)),
@@ -72,7 +72,7 @@ fn a_call_shows_its_file_or_its_session() {
         ([100003, 4, 1], &NO_AUTH, &sequence[..9], Subject::Nothing),
     ];
     for (procedure, auth, arguments, expected) in cases {
-        let call = xdr(&[&[7, 0, 2], &procedure, auth, arguments].concat());
+        let call = xdr(&[&[7, 0, 2][..], &procedure, auth, arguments].concat());
         assert_eq!(
             Subject::of(&call),
             expected,

@@ -74,6 +74,8 @@ pub struct Call {
     /// The slot's sequence ID, if the call begins with SEQUENCE.
     pub sequence: Option<u32>,
     pub cache_this: bool,
+    /// Whether krb5p hides its arguments.
+    pub is_encrypted: bool,
 }
 
 impl Call {
@@ -107,6 +109,7 @@ impl Call {
         };
         match self.version {
             _ if self.operation == Operation::Null => Subject::Nothing,
+            _ if self.is_encrypted => Subject::Encrypted,
             Version::V3 => file(3),
             Version::V40 => file(4),
             Version::V42 if self.sequence.is_none() => Subject::Nothing,

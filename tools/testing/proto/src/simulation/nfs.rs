@@ -26,6 +26,8 @@ pub struct Nfs {
     pub version: Version,
     /// The pause between a worker's calls.
     pub think_time: Millis,
+    /// Whether the workers use krb5p. The state manager then uses krb5i.
+    pub is_encrypted: bool,
     pub session: u32,
     pub sessions_made: u32,
     /// Whether the mount has failed for good.
@@ -79,7 +81,8 @@ impl Nfs {
             started: 0,
             session: self.session,
             sequence: None,
-            cache_this: operation == Operation::Mkdir,
+            cache_this: false,
+            is_encrypted: false,
         }
     }
 
@@ -129,6 +132,7 @@ impl Nfs {
                 let call = Call {
                     worker: index,
                     number: worker.number,
+                    is_encrypted: self.is_encrypted,
                     started: worker.started,
                     sequence: has_sessions.then_some(worker.sequence),
                     ..self.call(worker.operation)

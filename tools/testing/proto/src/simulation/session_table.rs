@@ -79,7 +79,7 @@ impl SessionTable {
                     Some(_) => self.clients.insert(call.mount, None),
                 };
                 // No other session, on any node, has the same connection and XID.
-                call.session = (connection as u32) << 20 | call.xid as u32;
+                call.session = ((connection as u32) << 20) | call.xid as u32;
                 self.sessions.retain(|_, old| old.mount != call.mount);
                 let session = Session {
                     mount: call.mount,

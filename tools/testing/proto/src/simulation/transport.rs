@@ -278,7 +278,8 @@ impl Transport {
                 }
                 _ => {}
             }
-            if recovery.wants_cached(&task.record) && !around.omits(Omission::CacheThis) {
+            let can_cache = !task.call.is_encrypted && !around.omits(Omission::CacheThis);
+            if recovery.wants_cached(&task.record) && can_cache {
                 (task.call.cache_this, task.record.kind.effect) = (true, Effect::Cached);
             }
 

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Without an entry, nothing runs twice or hangs where it would not with the C client.
+//! With or without an entry, nothing runs twice or hangs where it would not with the C client.
 //!
 //! Both clients make the same calls at the same times, and meet the same fault.
 
@@ -13,10 +13,13 @@ use crate::simulation::{
 
 /// Returns the world, and how long after the fault's end the calls were complete.
 fn meet_fault(seed: u64, set_up: impl FnOnce(&mut Client)) -> (World, Millis) {
-    let mut world = World::new(seed, vec![Route::new(1, 1)]);
+    let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
     let version = world.pick(&[V3, V40, V42]);
-    world.mount(version, 1, set_up);
-    world.run(1_000);
+    world.mount(version, 1, |client| {
+        client.asks_for_transports = false;
+        set_up(client);
+    });
+    world.run(3_000);
     world.servers[0].service_time = world.pick(&[200, 3_000, 12_000, 30_000]);
     let change = world.pick(&[SMALL_WRITE, LARGE_WRITE, Operation::Mkdir]);
     for (operation, is_made) in [
@@ -62,7 +65,7 @@ fn is_worse_than_c(seed: u64, omission: Option<Omission>) -> bool {
 
 #[test]
 fn no_change_runs_twice_that_runs_once_with_c() {
-    rule_prevents(Omission::ClosedPort, 400, is_worse_than_c);
+    rule_prevents(Omission::ClosedPort, 800, is_worse_than_c);
 }
 
 /// The probe's packet fails 4.3 s after it was posted, and would take the change with it.

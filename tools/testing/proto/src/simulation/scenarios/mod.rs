@@ -25,7 +25,7 @@ use crate::{
     },
     support::seed,
 };
-use std::panic::RefUnwindSafe;
+use std::{panic::RefUnwindSafe, sync::Mutex};
 
 const SMALL_WRITE: Operation = Operation::Write { is_large: false };
 const LARGE_WRITE: Operation = Operation::Write { is_large: true };
@@ -37,6 +37,16 @@ fn with_seeds(count: u64, scenario: impl Fn(u64) + RefUnwindSafe) {
         let result = std::panic::catch_unwind(|| scenario(run));
         assert!(result.is_ok(), "in run {run}, with PROTO_SEED={}", seed());
     }
+}
+
+/// Of the times that `scenario` measures under 60 seeds.
+fn median_and_longest(scenario: impl Fn(u64) -> Millis + RefUnwindSafe) -> (Millis, Millis) {
+    let times = Mutex::new(Vec::new());
+    with_seeds(60, |seed| times.lock().unwrap().push(scenario(seed)));
+    let mut times = times.into_inner().unwrap();
+    times.sort();
+    println!("median {} ms, longest {} ms", times[30], times[59]);
+    (times[30], times[59])
 }
 
 /// Asserts that a fault shows under none of `count` seeds, and under some once `rule` is taken out.

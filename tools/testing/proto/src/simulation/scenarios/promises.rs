@@ -4,7 +4,10 @@
 
 use super::*;
 use crate::{
-    proto::{path_list::Resend, recovery::path::Fault},
+    proto::{
+        path_list::Resend,
+        recovery::{path::Fault, path_test::PATIENCE},
+    },
     simulation::{
         call::Version::{V3, V42},
         network::{CLIENT, SERVER},
@@ -48,7 +51,10 @@ fn any_fault_leaves_writes_intact_and_is_recovered_from() {
             world.fix_everything();
 
             // A server that is only slow has not been away, and `timeo` applies as it does in C.
-            let limit = 15_000 + if state == State::Frozen { 4 * timeo } else { 0 };
+            // On NFSv3 it drops the second copy of a change that is running. That copy then waits
+            // for its time-out, which doubles up to 60 s while connections keep ending that way.
+            let wait = (4 * timeo).max(if version == V3 { 60_000 } else { 0 });
+            let limit = 15_000 + if state == State::Frozen { wait } else { 0 };
             let took = world.complete_calls(limit);
             assert!(
                 took.is_some(),
@@ -113,7 +119,7 @@ fn a_call_that_was_running_when_the_server_paused_is_answered_soon() {
 
 #[test]
 fn failover_takes_6_s_for_reads_and_with_a_session() {
-    with_seeds(60, |seed| {
+    let (median, longest) = median_and_longest(|seed| {
         let mut world = World::new(seed, two_links());
         let (version, operation) = world.pick(&[
             (V3, Operation::Read),
@@ -131,15 +137,15 @@ fn failover_takes_6_s_for_reads_and_with_a_session() {
         world.run(60_000);
         assert_eq!(world.transports_on(1 - dead), 2);
         let longest = world.longest_call();
-        assert!(
-            (3_000..=6_500).contains(&longest),
-            "{version:?} {operation:?}: {longest}"
-        );
+        assert!(longest >= 3_000);
 
         world.fix_everything();
         world.expect(15_000, |w| w.transports_on(dead) == 1);
         world.assert_each_change_ran_once();
+        longest
     });
+    // At worst the probe follows 2 s of silence, and fails after 4.3 s.
+    assert!(median <= 6_000 && longest <= 7_000);
 }
 
 #[test]
@@ -148,7 +154,7 @@ fn a_crashed_server_is_found_in_3_s_under_reads_and_8_s_under_changes() {
     // it does every 4.6 s. So 3 s is the median under reads, and not a limit.
     for (operation, median, limit) in [(Operation::Read, 3_000, 5_000), (SMALL_WRITE, 8_000, 8_000)]
     {
-        let runs = (seed() * 60..(seed() + 1) * 60).map(|seed| {
+        let times = median_and_longest(|seed| {
             let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
             let version = world.pick(&[V3, V42]);
             world.mount(version, 1, |client| client.add_workers(operation));
@@ -161,13 +167,7 @@ fn a_crashed_server_is_found_in_3_s_under_reads_and_8_s_under_changes() {
             world.fix_everything();
             world.complete_calls(60_000).unwrap()
         });
-        let mut times: Vec<_> = runs.collect();
-        times.sort();
-        println!(
-            "{operation:?}: median {} ms, longest {} ms",
-            times[30], times[59]
-        );
-        assert!(times[30] <= median && times[59] <= limit, "{times:?}");
+        assert!(times.0 <= median && times.1 <= limit, "{operation:?}");
     }
 }
 
@@ -309,6 +309,9 @@ fn a_hold_down_ends_when_a_connection_needs_the_path() {
         world.run(5_000);
         world.network.routes[0].flows = [Flow::Pass; 2];
         assert!(world.complete_calls(15_000).is_some());
+        // A test of the dead path would hold up the next one.
+        world.fix_everything();
+        world.run(PATIENCE);
         await_failed_transfer(&mut world, 5_000);
     });
 }

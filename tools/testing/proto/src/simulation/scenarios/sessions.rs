@@ -254,3 +254,23 @@ fn a_session_outlasts_any_mix_of_faults_restarts_moves_and_drains() {
         }
     });
 }
+
+#[test]
+fn calls_whose_session_is_hidden_keep_to_the_mounted_address() {
+    with_seeds(10, |seed| {
+        let mut world = World::new(seed, mesh(&[1, 2], 2));
+        world.mount(V42, 4, |client| {
+            client.nfs.is_encrypted = true;
+            mixed_work(client);
+        });
+        let is_elsewhere = |w: &World| w.transports_on(1) + w.transports_on(3) != 0;
+        assert_eq!(world.run_until(10_000, is_elsewhere), None);
+        assert_eq!((world.transports_on(0), world.transports_on(2)), (2, 2));
+
+        world.network.routes[0].flows = DEAD;
+        world.network.routes[2].flows = DEAD;
+        assert_eq!(world.run_until(30_000, is_elsewhere), None);
+        world.network.routes[2].flows = [Flow::Pass; 2];
+        assert!(world.complete_calls(15_000).is_some());
+    });
+}
