@@ -17,6 +17,7 @@ use crate::{
             round::{AttemptId, Attempts, Failure, Round, Step},
             Established, Millis,
         },
+        session::Session,
     },
     recovery::new_mount,
     xprt::RdmaTransport,
@@ -33,9 +34,10 @@ use kernel_ext::{
 /// How often a round checks that it is still wanted.
 const CHECK_PERIOD: Millis = 1_000;
 
-struct Pending {
+/// An attempt, or the connection that the server has accepted for it.
+struct Pending<A = Attempt> {
     id: AttemptId,
-    attempt: Attempt,
+    attempt: A,
     health: Arc<Health<RdmaTransport>>,
     /// What was asked of the server, once that has happened.
     request: Option<ConnectRequest>,
@@ -144,8 +146,15 @@ impl<'a> Connector<'a> {
     fn run(&mut self) -> Option<Endpoint<ConnectionState>> {
         loop {
             for index in 0..self.pending.len() {
-                if let Some(endpoint) = self.poll(index) {
-                    return Some(endpoint);
+                let Some(accepted) = self.poll(index) else {
+                    continue;
+                };
+                let (id, health) = (accepted.id, accepted.health.clone());
+                // Neither step runs inside another, as each needs much of the stack.
+                let session = path_test::check(self.xprt, &self.paths.get(id.path)?.path);
+                match session.and_then(|session| self.adopt(accepted, session)) {
+                    Ok(endpoint) => return Some(endpoint),
+                    Err(cause) => self.failed(id, health.end(cause)),
                 }
             }
             self.pending.retain(|pending| pending.is_some());
@@ -212,7 +221,7 @@ impl<'a> Connector<'a> {
     }
 
     #[inline(never)]
-    fn poll(&mut self, index: usize) -> Option<Endpoint<ConnectionState>> {
+    fn poll(&mut self, index: usize) -> Option<Pending<ConnectedId>> {
         let place = self.pending.get_mut(index)?;
         let mut pending = place.take()?;
         let xprt = self.xprt;
@@ -224,33 +233,36 @@ impl<'a> Connector<'a> {
             request.send(xprt, route)
         });
 
-        let result = match polled {
+        match polled {
             Ok(Poll::Pending(attempt)) => {
                 if attempt.is_irrevocable() {
                     attempts.await_outcome();
                 }
                 **place = Some(Pending { attempt, ..pending });
-                return None;
             }
-            Ok(Poll::Done(connected)) => {
-                self.adopt(pending.id, connected, pending.request?, &pending.health)
+            Ok(Poll::Done(attempt)) => {
+                let (id, health, request) = (pending.id, pending.health, pending.request);
+                return Some(Pending {
+                    id,
+                    attempt,
+                    health,
+                    request,
+                });
             }
-            Err(cause) => Err(cause),
-        };
-        result
-            .map_err(|cause| self.failed(pending.id, pending.health.end(cause)))
-            .ok()
+            Err(cause) => self.failed(pending.id, pending.health.end(cause)),
+        }
+        None
     }
 
-    /// Makes `connected` the transport's connection.
+    /// Makes `accepted` the transport's connection. It has been checked for `session`.
     #[inline(never)]
     fn adopt(
         &self,
-        id: AttemptId,
-        connected: ConnectedId,
-        request: ConnectRequest,
-        health: &Arc<Health<RdmaTransport>>,
+        accepted: Pending<ConnectedId>,
+        session: Option<Session>,
     ) -> Result<Endpoint<ConnectionState>, Cause> {
+        let (id, connected, health) = (accepted.id, accepted.attempt, &accepted.health);
+        let request = accepted.request.ok_or(EINVAL)?;
         let (xprt, path) = (self.xprt, &self.paths.get(id.path).ok_or(EINVAL)?.path);
         let routed = Pair {
             local: connected.pd().source()?.ip().to_canonical(),
@@ -260,7 +272,7 @@ impl<'a> Connector<'a> {
             pair: if path.is_routed() { routed } else { path.pair },
             tos: self.tos,
             is_iwarp: connected.is_iwarp(),
-            session: path_test::check(xprt, path)?,
+            session,
         };
 
         let endpoint = establish::open(xprt, connected, request, path, established, health)?;

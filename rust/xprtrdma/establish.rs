@@ -100,6 +100,7 @@ pub(crate) fn fit_to_device(
 }
 
 /// Puts `connected` to use, which the server has accepted for `request`.
+#[inline(never)]
 pub(crate) fn open(
     xprt: &SendLocked<'_, RdmaTransport>,
     connected: ConnectedId,

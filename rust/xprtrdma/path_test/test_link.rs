@@ -124,6 +124,7 @@ impl TestLink {
         })
     }
 
+    #[inline(never)]
     pub(crate) fn new(link: ConnectedId, signal: &Arc<Signal>) -> Result<Self> {
         let mailbox = try_pin_init!(Mailbox {
             reply <- new_mutex!(None),

@@ -34,8 +34,13 @@ const MAX_HANDLE_LEN: usize = 128;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Subject<'a> {
     Session(Session),
-    File { version: u32, handle: &'a [u8] },
-    Encrypted,
+    File {
+        version: u32,
+        handle: &'a [u8],
+    },
+    /// No other address can be shown to take the call. krb5p hides its arguments, and on NFSv3 the
+    /// nodes of a cluster pass for one server, though each has its own Kerberos contexts.
+    Kerberos,
     Nothing,
 }
 
@@ -44,8 +49,9 @@ impl<'a> Subject<'a> {
     pub(crate) fn of(call: &'a [u8]) -> Self {
         let call = Call::parse(call).filter(|call| call.procedure != PROCEDURE_NULL);
         let subject = call.and_then(|call| {
-            let Some(mut arguments) = call.arguments else {
-                return Some(Self::Encrypted);
+            let Some(mut arguments) = call.arguments.filter(|_| call.version != 3 || !call.is_gss)
+            else {
+                return Some(Self::Kerberos);
             };
             let (version, handle) = match (call.version, call.first_operation()) {
                 // Every NFSv3 and NFSACL procedure starts with a handle.
@@ -124,7 +130,7 @@ impl Question {
                     len,
                 })
             }
-            Subject::Encrypted | Subject::Nothing => None,
+            Subject::Kerberos | Subject::Nothing => None,
         }
     }
 

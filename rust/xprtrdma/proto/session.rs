@@ -47,6 +47,7 @@ pub(super) struct Call<'a> {
     pub(super) procedure: u32,
     /// They cannot be read with krb5p.
     pub(super) arguments: Option<Reader<'a>>,
+    pub(super) is_gss: bool,
     /// Whether a checksum covers them.
     is_signed: bool,
 }
@@ -69,6 +70,7 @@ impl<'a> Call<'a> {
             version,
             procedure,
             arguments: (service != Some(GSS_PRIVACY)).then_some(call),
+            is_gss: flavor == RPCSEC_GSS,
             is_signed,
         })
     }

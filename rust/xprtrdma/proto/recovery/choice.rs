@@ -75,12 +75,18 @@ impl<P: Path> Recovery<P> {
         cx.session().is_some() && cx.verdict(path).has_passed && mounted.all(is_gone)
     }
 
+    /// Whether CREATE_SESSION has to go over `path`, whatever has become of the mounted address.
+    pub(super) fn has_exchange(&self, path: &P) -> bool {
+        self.exchange
+            .is_some_and(|origin| origin.pair == path.pair())
+    }
+
     /// Whether the transport may connect over `path`. [`Self::plan_check`] has the last word.
     pub(super) fn may_use(&self, path: &P, cx: &Context<'_, P>) -> bool {
         match cx.session() {
-            _ if self.is_to_mounted(path) => true,
+            _ if self.is_to_mounted(path) || self.has_exchange(path) => true,
+            _ if self.keeps_to_mounted => false,
             None => cx.verdict(path).identity == Identity::Same,
-            Some(_) if self.has_hidden_calls => false,
             Some(_) if self.is_making_session => self.stands_in(path, cx),
             Some(_) => !cx.verdict(path).is_other_server(),
         }
@@ -97,6 +103,7 @@ impl<P: Path> Recovery<P> {
         let is_poor = verdict.is_poor && !self.is_current(path);
         path.with(|state| match () {
             () if state.loses_calls() => Grade::LosesCalls,
+            () if state.is_up() && self.has_exchange(path) => Grade::Good,
             () if state.is_down() || is_poor => Grade::Poor,
             () if state.is_up() && is_same => Grade::Good,
             () => Grade::Unknown,

@@ -155,8 +155,8 @@ pub(crate) struct Recovery<P: Path> {
     pub(crate) has_backchannel: bool,
     is_multipath: bool,
     wants_question: bool,
-    /// Whether it has seen a call that krb5p has encrypted, and whose session is so unknown.
-    has_hidden_calls: bool,
+    /// Whether it has seen a call that only the mounted address is sure to take.
+    keeps_to_mounted: bool,
     /// From EXCHANGE_ID or CREATE_SESSION until the next SEQUENCE.
     is_making_session: bool,
     /// Where EXCHANGE_ID was sent in that time.
@@ -184,7 +184,7 @@ impl<P: Path> Recovery<P> {
             has_backchannel: false,
             is_multipath: false,
             wants_question: true,
-            has_hidden_calls: false,
+            keeps_to_mounted: false,
             is_making_session: false,
             exchange: None,
             route_grace: 0,
@@ -288,8 +288,13 @@ impl<P: Path> Recovery<P> {
             loser.with(|state| state.unreachable(Fault::NoAnswer, since, now));
         }
         for other in paths.iter().filter(|other| !other.path.is(&path)) {
-            if let Some((Failure::Refused | Failure::Busy, cause)) = other.failure {
-                cx.put_off(&other.path, Some(Fault::Failed(cause)));
+            // Or the transport would at once leave for that path again.
+            match other.failure {
+                Some((Failure::Refused | Failure::Busy, cause)) => {
+                    cx.put_off(&other.path, Some(Fault::Failed(cause)));
+                }
+                Some((Failure::Local | Failure::Unproven, _)) => cx.put_off(&other.path, None),
+                _ => {}
             }
         }
         cx.accept(&path);

@@ -122,8 +122,12 @@ impl<P: Path> Context<'_, P> {
     pub(super) fn put_off(&mut self, path: &P, reason: Option<Fault<P::Cause>>) {
         let now = self.now;
         self.judge(path, |verdict| {
-            verdict.pause = (2 * verdict.pause).clamp(TEST_PAUSE, LONGEST_TEST_PAUSE);
-            (verdict.is_poor, verdict.next_test) = (true, now + verdict.pause);
+            // Transports that fail together count once.
+            if now >= verdict.next_test {
+                verdict.pause = (2 * verdict.pause).clamp(TEST_PAUSE, LONGEST_TEST_PAUSE);
+                verdict.next_test = now + verdict.pause;
+            }
+            verdict.is_poor = true;
         });
         path.with(|state| state.objection = reason.or(state.objection));
     }

@@ -75,18 +75,24 @@ impl<P: Path> Recovery<P> {
         let verdict = cx.verdict(path);
         let is_sure =
             verdict.identity == Identity::Same && !verdict.is_outdated && !verdict.is_poor;
-        !is_sure && !self.is_to_mounted(path) && cx.mount.question.is_some()
+        !is_sure && !self.is_to_mounted(path)
+    }
+
+    fn can_be_judged(&self, path: &P, cx: &Context<'_, P>) -> bool {
+        self.is_to_mounted(path) || (cx.mount.question.is_some() && !self.keeps_to_mounted)
     }
 
     /// Whether `path` has yet to have the one test that even an idle mount gives it.
     pub(super) fn is_new(&self, path: &P, cx: &Context<'_, P>) -> bool {
-        let can_be_judged = self.is_to_mounted(path) || cx.mount.question.is_some();
-        can_be_judged
+        self.can_be_judged(path, cx)
             && self.grade(path, cx) == Grade::Unknown
             && !(path.is_routed() || cx.verdict(path).is_poor || path.with(|s| s.is_drained()))
     }
 
     fn is_due(&self, path: &P, cx: &Context<'_, P>) -> bool {
+        if cx.entry.paths.is_empty() || !self.can_be_judged(path, cx) {
+            return false;
+        }
         let (verdict, now, connection) = (cx.verdict(path), cx.now, self.connection.as_ref());
         let is_in_use = connection.is_some_and(|c| c.watch.is_in_use);
         let is_new = connection.is_some() && self.is_new(path, cx);
@@ -97,7 +103,7 @@ impl<P: Path> Recovery<P> {
             let last_used = state.heard.max(state.last_test);
             let is_idle = cx.entry.probe.is_some_and(|probe| now >= last_used + probe);
             match () {
-                () if state.is_being_tested || cx.entry.paths.is_empty() => false,
+                () if state.is_being_tested => false,
                 // Held calls cannot wait for the end of a long pause.
                 () if now < state.awaited_until && is_unfit => {
                     now >= state.last_test + 2 * TEST_PAUSE
@@ -223,7 +229,13 @@ impl<P: Path> Recovery<P> {
         if comparison != Comparison::Unconfirmed {
             self.note(test, path, comparison, cx);
         }
-        let is_same = matches!(comparison, Comparison::Same | Comparison::Unconfirmed);
-        self.may_use(path, cx) && (is_same || self.stands_in(path, cx))
+        let is_same = self.has_exchange(path)
+            || matches!(comparison, Comparison::Same | Comparison::Unconfirmed);
+        // A stand-in has just denied the session. That is over only if all others have too.
+        let is_last = || {
+            self.candidates(cx)
+                .all(|other| self.is_to_mounted(other) || self.grade(other, cx) >= Grade::Poor)
+        };
+        self.may_use(path, cx) && (is_same || (self.stands_in(path, cx) && is_last()))
     }
 }

@@ -171,7 +171,7 @@ impl<P: Path> Recovery<P> {
         let is_known = match subject {
             Subject::Session(session) => connection.session == Some(session),
             Subject::File { .. } => !self.wants_question,
-            Subject::Encrypted => self.has_hidden_calls,
+            Subject::Kerberos => self.keeps_to_mounted,
             Subject::Nothing => true,
         };
         is_known
@@ -212,12 +212,12 @@ impl<P: Path> Recovery<P> {
             let has_sessions = call.kind.has_sessions || cx.mount.has_sessions == Some(true);
             cx.mount.has_sessions = Some(has_sessions);
         }
-        self.has_hidden_calls |= subject == Subject::Encrypted;
+        self.keeps_to_mounted |= subject == Subject::Kerberos;
         self.wants_question &= cx.mount.question.is_none() || cx.mount.is_question_stale;
         match (call.kind.effect, subject) {
             (Effect::ExchangeId, _) => (self.is_making_session, self.exchange) = (true, None),
             (Effect::CreateSession, _) => self.is_making_session = true,
-            (_, Subject::Session(_) | Subject::Encrypted) => {
+            (_, Subject::Session(_) | Subject::Kerberos) => {
                 (self.is_making_session, self.exchange) = (false, None);
             }
             _ => {}

@@ -214,7 +214,9 @@ impl<P: Path> Recovery<P> {
         // A path that is down or removed has no verdict, but its connection has been checked.
         let is_barred = connection.is_barred
             || (!self.may_use(&path, cx)
-                && (cx.session().is_some() || cx.verdict(&path).is_other_server()));
+                && (cx.session().is_some()
+                    || self.keeps_to_mounted
+                    || cx.verdict(&path).is_other_server()));
         // CREATE_SESSION has to follow EXCHANGE_ID over the same path.
         let is_tied = |origin: super::Origin| origin.pair == connection.established.pair;
         let best = self.best_path(&path, cx);

@@ -56,9 +56,9 @@ fn a_call_shows_its_file_or_its_session() {
     let cases: [(_, &[u32], &[u32], _); 16] = [
         ([100003, 3, 7], &NO_AUTH, &HANDLE, file(3)),
         ([100227, 3, 1], &NO_AUTH, &HANDLE, file(3)),
-        ([100003, 3, 1], &gss(1), &HANDLE, file(3)),
-        ([100003, 3, 1], &gss(2), &signed(&HANDLE), file(3)),
-        ([100003, 3, 1], &gss(3), &HANDLE, Subject::Encrypted),
+        ([100003, 3, 1], &gss(1), &HANDLE, Subject::Kerberos),
+        ([100003, 4, 1], &gss(2), &signed(&putfh(0)), file(4)),
+        ([100003, 3, 1], &gss(3), &HANDLE, Subject::Kerberos),
         ([100003, 3, 1], &NO_AUTH, &HANDLE[..2], Subject::Nothing),
         ([100003, 3, 0], &NO_AUTH, &HANDLE, Subject::Nothing),
         ([100003, 4, 0], &gss(3), &[], Subject::Nothing),
@@ -68,7 +68,7 @@ fn a_call_shows_its_file_or_its_session() {
         ([100003, 4, 1], &NO_AUTH, &sequence, session),
         ([100003, 4, 1], &gss(1), &sequence, session),
         ([100003, 4, 1], &gss(2), &signed(&sequence), session),
-        ([100003, 4, 1], &gss(3), &sequence, Subject::Encrypted),
+        ([100003, 4, 1], &gss(3), &sequence, Subject::Kerberos),
         ([100003, 4, 1], &NO_AUTH, &sequence[..9], Subject::Nothing),
     ];
     for (procedure, auth, arguments, expected) in cases {
@@ -295,7 +295,7 @@ fn any_call_shows_only_what_is_in_it() {
             let shown = match Subject::of(&call) {
                 Subject::Session(session) => xdr(&session.id),
                 Subject::File { handle, .. } => handle.to_vec(),
-                Subject::Encrypted | Subject::Nothing => return Ok(()),
+                Subject::Kerberos | Subject::Nothing => return Ok(()),
             };
             prop_assert!((24..=call.len()).any(|at| call[at..].starts_with(&shown)));
             Ok(())

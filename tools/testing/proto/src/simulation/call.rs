@@ -109,7 +109,7 @@ impl Call {
         };
         match self.version {
             _ if self.operation == Operation::Null => Subject::Nothing,
-            _ if self.is_encrypted => Subject::Encrypted,
+            _ if self.is_encrypted => Subject::Kerberos,
             Version::V3 => file(3),
             Version::V40 => file(4),
             Version::V42 if self.sequence.is_none() => Subject::Nothing,

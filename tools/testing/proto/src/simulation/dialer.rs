@@ -104,6 +104,10 @@ impl Dialer {
                         around.network.stop(self.pending.remove(old).1, CLIENT);
                     }
                     let route = self.paths[attempt.path].path.route;
+                    if around.network.routes[route].is_full {
+                        (self.round).failed(&mut self.paths, attempt, (Failure::Local, ()), now);
+                        continue;
+                    }
                     self.pending
                         .push((attempt, around.network.connect(route, now)));
                 }

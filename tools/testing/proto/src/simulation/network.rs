@@ -48,6 +48,8 @@ pub struct Route {
     pub flows: [Flow; 2],
     /// The server cannot accept connections over it.
     pub rejects: bool,
+    /// The client's adapter has room for a test's queue pair over it, but not for a mount's.
+    pub is_full: bool,
 }
 
 impl Route {
@@ -60,6 +62,7 @@ impl Route {
             server: 0,
             flows: Default::default(),
             rejects: false,
+            is_full: false,
         }
     }
 

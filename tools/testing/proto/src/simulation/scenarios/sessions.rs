@@ -168,6 +168,65 @@ fn another_address_stands_in_after_90_s_if_it_has_had_the_session() {
 }
 
 #[test]
+fn no_address_stands_in_while_another_has_the_session() {
+    with_seeds(20, |seed| {
+        let mut world = World::new(seed, mesh(&[1], 3));
+        world.mount(V42, 3, mixed_work);
+        world.warm_up();
+        world.network.routes[0].flows = DEAD;
+        world.run(110_000);
+
+        for connection in world.network.active.clone() {
+            if world.network.connections[connection].route == 2 {
+                world.network.stop(connection, SERVER);
+            }
+        }
+        world.step();
+        world.network.routes[2].server = SECOND_NODE;
+        world.run(20_000);
+        assert_eq!(
+            (world.sessions_made(), world.servers[SECOND_NODE].calls),
+            (1, 0)
+        );
+        assert_eq!(world.transports_on(1), 3);
+    });
+}
+
+#[test]
+fn a_session_that_was_begun_at_a_stand_in_is_finished_there() {
+    with_seeds(10, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.mount(V42, 2, mixed_work);
+        world.warm_up();
+        world.network.routes[0].flows = DEAD;
+        world.run(10_000);
+        world.crash(0);
+        world.servers[0].state = State::Running;
+        world.expect(120_000, |w| w.servers[0].sessions.has_unconfirmed_client());
+        world.run(STEP);
+
+        world.fix_everything();
+        world.network.routes[1].flows = DEAD;
+        world.run(15_000);
+        world.fix_everything();
+        assert!(world.complete_calls(20_000).is_some());
+    });
+}
+
+#[test]
+fn calls_go_on_beside_an_adapter_that_has_no_room_for_their_connection() {
+    with_seeds(10, |seed| {
+        let mut world = World::new(seed, two_links());
+        world.network.routes[1].is_full = true;
+        world.mount(V42, 2, mixed_work);
+        world.warm_up();
+        world.run(20_000);
+        assert!(world.complete_calls(1_000).is_some());
+        assert!(world.longest_call() <= 1_000, "{}", world.longest_call());
+    });
+}
+
+#[test]
 fn a_drain_does_not_close_an_idle_backchannel() {
     rule_prevents(Omission::Backchannel, 6, |seed, omission| {
         let mut world = World::new(seed, two_links());
