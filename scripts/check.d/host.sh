@@ -47,6 +47,22 @@ check_kunit_clippy() {
 	lint_module debug CONFIG_XPRTRDMA_RUST_CONFIGFS_APPEND=n
 }
 
+# A mount reaches the module from deep in a stack of 16 KiB, and CONFIG_FRAME_WARN does not cover Rust.
+# shellcheck disable=SC2016 # perl's variables
+check_frames() (
+	need_kernel stock
+	build_module "$WORK/frames.ko"
+	in_root objdump --disassemble --demangle --no-show-raw-insn \
+		"/lab/cache/$(checkout_directory "module-$KERNEL")/xprtrdma_rust.ko" | perl -ne '
+		$function = $1 if /^[0-9a-f]+ <(.*)>:$/;
+		$frames{$function} += hex $1 if /\tsub +\$0x([0-9a-f]{1,7}),%rsp$/;
+		END {
+			@largest = sort { $frames{$b} <=> $frames{$a} } keys %frames;
+			print "$frames{$_} bytes: $_\n" for @largest[0 .. 4];
+			exit !(@largest && $frames{$largest[0]} <= 2048);
+		}'
+)
+
 check_adapter_clippy() {
 	locked_cargo adapter clippy --all-targets -- -D warnings
 }
