@@ -3,7 +3,6 @@
 #
 # A pending signal makes some drivers give up a command, so only kernel workers may give any.
 # labs: direct
-# more labs: iommu
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 
