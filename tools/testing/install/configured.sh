@@ -6,10 +6,9 @@ source "$(dirname "$0")/machine.sh"
 
 configuring() {
 	expect "the tool's service, with nothing to do" "$(systemctl is-active xprtrdmactl-follow)" = active
-	printf '%s\n' "[filer]" "server = filer" >/etc/xprtrdma_rust.conf
 	echo "filer:$EXPORT /data nfs rdma 0 0" >>/etc/fstab
 	systemctl --quiet enable xprtrdmactl-metrics.timer
-	says "filer: new, 2 paths" xprtrdmactl apply
+	says "filer: new, 2 paths" xprtrdmactl add "filer:$EXPORT"
 	# The runner unloads the module, which the entry would hold.
 	systemctl stop xprtrdmactl{,-follow}.service
 	xprtrdmactl apply /dev/null >/dev/null
@@ -30,6 +29,6 @@ delay_adapters() {
 	systemctl --quiet enable late-adapters.service
 }
 
-add_case "two lines and a line in fstab" configuring
+add_case "one command and a line in fstab" configuring
 delay_adapters
 run_cases

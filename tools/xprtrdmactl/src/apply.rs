@@ -3,17 +3,17 @@
 //! `apply`: makes the kernel's entries match the configuration.
 
 use crate::{
-    check::arp,
+    applied::Applied,
+    check::{arp, screen},
     config::{self, Section},
     configfs::{self, Transaction},
-    follow::Applied,
     host::Host,
     kernel::{self, Status},
-    mounts,
-    plan::{self, Entry, Facts},
+    notes,
+    plan::{entries::Entry, Facts},
     text,
 };
-use anyhow::{bail, Context, Result};
+use anyhow::{ensure, Context, Result};
 use std::{
     collections::BTreeSet,
     fmt::Write,
@@ -23,19 +23,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub fn gather(sections: &[Section]) -> Result<Facts> {
-    Ok(Facts {
-        host: Host::read()?,
-        names: plan::resolve_all(sections),
-        mounts: mounts::mounted()?,
-    })
-}
-
+/// The default is written out, as a module of version 0.2 may still be loaded, and has `any` for its own.
 fn resend(entry: &Entry) -> &'static str {
-    if entry.options.is_same_source {
-        "same-source"
-    } else {
+    if entry.options.resends_anywhere {
         "any"
+    } else {
+        "same-source"
     }
 }
 
@@ -55,13 +48,14 @@ fn is_unchanged(entry: &Entry, old: &kernel::Entry) -> bool {
     let options = &entry.options;
     let transports = options
         .transports
-        .map_or(entry.paths.len().clamp(1, 16) as u64, u64::from);
+        .map_or(entry.default_transports() as u64, u64::from);
     entry.servers.iter().eq(&old.server)
         && entry
             .paths
             .iter()
             .eq(old.paths.iter().map(|path| &path.pair))
         && (transports, resend(entry)) == (old.transports, &old.resend)
+        && old.transports_set != Some(options.transports.is_none())
         && (options.tos, options.probe.map(u64::from)) == (old.tos.map(u32::from), old.probe)
 }
 
@@ -72,19 +66,21 @@ fn stale<'a>(entries: &'a [Entry], kernel: &'a Status) -> impl Iterator<Item = &
 }
 
 /// Says what [`commit`] does. With `all`, that includes what it leaves as it is.
-pub fn describe(entries: &[Entry], kernel: &Status, host: &Host, all: bool) -> Result<String> {
+fn describe(entries: &[Entry], kernel: &Status, host: &Host, all: bool) -> Result<String> {
     let mut out = String::new();
     for entry in entries {
-        let change = match kernel.entries.iter().find(|old| old.name == entry.name) {
+        let old = kernel.entries.iter().find(|old| old.name == entry.name);
+        let change = match old {
             None => "new",
             Some(old) if !is_unchanged(entry, old) => "changed",
             Some(_) if all => "unchanged",
             Some(_) => continue,
         };
-        let (paths, servers) = (
-            text::count(entry.paths.len(), "path"),
-            text::join(&entry.servers, ", "),
-        );
+        let paths = match entry.paths.len() {
+            0 => "the routing table's path".to_owned(),
+            count => text::count(count, "path"),
+        };
+        let servers = text::join(&entry.servers, ", ");
         writeln!(
             out,
             "{}: {change}, {paths} for mounts of {servers}",
@@ -98,6 +94,11 @@ pub fn describe(entries: &[Entry], kernel: &Status, host: &Host, all: bool) -> R
             ]
         };
         out += &text::table(&entry.paths.iter().map(row).collect::<Vec<_>>());
+        for path in old.iter().flat_map(|old| &old.paths) {
+            if !entry.paths.contains(&path.pair) {
+                writeln!(out, "  removed: {}", path.pair.arrow())?;
+            }
+        }
     }
     for old in stale(entries, kernel) {
         writeln!(out, "{}: removed", text::printable(&old.name))?;
@@ -106,7 +107,7 @@ pub fn describe(entries: &[Entry], kernel: &Status, host: &Host, all: bool) -> R
 }
 
 /// Makes all the changes or none, `save` included. The caller holds the lock.
-pub fn commit(entries: &[Entry], kernel: &Status, save: impl FnOnce() -> Result<()>) -> Result<()> {
+fn commit(entries: &[Entry], kernel: &Status, save: impl FnOnce() -> Result<()>) -> Result<()> {
     configfs::uninterrupted(|| {
         let mut transaction = Transaction::default();
         // An address that goes to another entry has to be free first.
@@ -141,79 +142,133 @@ pub fn commit(entries: &[Entry], kernel: &Status, save: impl FnOnce() -> Result<
 
 /// Whether a mount could go ahead, with every adapter that the section names.
 fn is_ready(section: &Section, facts: &Facts) -> bool {
-    let entry = facts.entry(section);
-    let interfaces = entry
-        .paths
+    let reach = facts.reach(section);
+    let interfaces = reach
+        .candidates
         .iter()
         .filter_map(|path| facts.host.interface_with(path.local));
     let active: Vec<_> = interfaces.map(|interface| interface.is_active()).collect();
-    let needs_all = !section.local.items.is_empty();
+    let needs_all = !section.local.items.is_empty() || !section.paths.items.is_empty();
     let is_up = active.contains(&true) && !(needs_all && active.contains(&false));
-    is_up && entry.missing.is_empty() && !entry.needs_default_route
+    is_up && reach.missing.is_empty() && !reach.needs_default_route
 }
 
 /// Looks until all sections are ready, or the time is over. A query can fail while devices come and go.
 fn wait_for(sections: &[Section], time: Duration) -> Result<Facts> {
     let deadline = Instant::now() + time;
-    let mut facts = loop {
-        match gather(sections) {
-            Ok(facts) if sections.iter().all(|section| is_ready(section, &facts)) => break facts,
-            last if Instant::now() >= deadline => break last?,
+    loop {
+        match Facts::gather(sections) {
+            Ok(facts) if sections.iter().all(|section| is_ready(section, &facts)) => {
+                return Ok(facts)
+            }
+            last if Instant::now() >= deadline => return last,
             _ => thread::sleep(Duration::from_millis(500)),
         }
-    };
-    // A restart of the service must not drop what `follow` has kept.
-    if let Some(applied) = Applied::load()?.filter(|applied| !applied.sections.is_empty()) {
-        applied.fill_gaps(&mut facts);
     }
-    Ok(facts)
 }
 
-pub fn run(
-    file: Option<&Path>,
-    dry_run: bool,
-    wait: Option<Duration>,
-    out: &mut String,
-) -> Result<()> {
-    let sections = config::load(file)?;
-    if !dry_run {
-        configfs::need_root()?;
-    }
-    let facts = wait.map_or_else(|| gather(&sections), |time| wait_for(&sections, time))?;
-    let missing = text::join(
-        sections
-            .iter()
-            .flat_map(|section| facts.entry(section).missing),
-        "\n",
-    );
-    if !missing.is_empty() && wait.is_none() {
-        bail!(missing);
-    }
-    text::warn(missing);
+#[derive(Clone, Copy, Default)]
+pub struct Manner {
+    pub is_dry_run: bool,
+    /// What the host lacks is no mistake, as at boot.
+    pub is_lenient: bool,
+    /// Nobody has asked for this run, so it does not ask the server again about paths that were left out.
+    pub is_following: bool,
+}
 
-    if !dry_run && !sections.is_empty() {
-        configfs::load_module()?;
-    }
-    let is_loaded = Status::read_if_loaded()?.is_some();
-    let lock = (is_loaded && !dry_run).then(configfs::lock).transpose()?;
+pub struct Outcome {
+    pub changes: String,
+    pub warnings: Vec<String>,
+}
+
+/// Brings the entries in line with `sections`, and calls `save` as part of that. The caller holds the lock.
+pub fn update(
+    sections: &[Section],
+    facts: &Facts,
+    manner: Manner,
+    save: impl FnOnce() -> Result<()>,
+) -> Result<Outcome> {
     let kernel = Status::read_if_loaded()?.unwrap_or_default();
-    let entries = facts.plan(&sections, &kernel)?;
-    let changes = describe(&entries, &kernel, &facts.host, true)?;
-    if !dry_run {
-        commit(&entries, &kernel, || Applied::new(sections, &facts).save())?;
-    }
-    drop(lock);
+    let mut applied = Applied::load().unwrap_or_else(|error| {
+        text::warn(format_args!("{error:#}; every section counts as changed"));
+        Applied::default()
+    });
+    let mut plan = facts.plan(sections, &applied.sections, &kernel)?;
+    ensure!(
+        manner.is_lenient || plan.missing.is_empty(),
+        plan.missing.join("\n")
+    );
+    let mut warnings = [plan.missing, plan.warnings].concat();
 
-    *out += if changes.is_empty() {
-        "No server is configured.\n"
-    } else {
-        &changes
+    let is_unchanged = |name: &str| {
+        let mut old = applied.sections.iter().filter(|old| old.is_called(name));
+        old.any(|old| sections.iter().any(|new| new.asks_for_paths_of(old)))
     };
+    applied.left_out.retain(|path| is_unchanged(&path.section));
+    warnings.extend(screen::run(
+        &mut plan.entries,
+        facts,
+        &kernel,
+        &mut applied.left_out,
+        !manner.is_following,
+    ));
+    let entries = plan.entries;
+
+    applied.sections = sections.to_vec();
+    applied.remember_adapters(&facts.host, &entries);
+    applied.notes = sections
+        .iter()
+        .flat_map(|s| notes::on_section(s, facts))
+        .collect();
+    let changes = describe(&entries, &kernel, &facts.host, !manner.is_following)?;
+    if !manner.is_dry_run {
+        commit(&entries, &kernel, || save().and_then(|()| applied.save()))?;
+    }
+
     let locals = entries
         .iter()
         .flat_map(|entry| &entry.paths)
         .map(|path| path.local);
-    let faults = locals.filter_map(|local| arp::fault(&facts.host, local));
-    text::warn(text::join(faults.collect::<BTreeSet<_>>(), "\n"));
+    let faults: BTreeSet<_> = locals.filter_map(|l| arp::fault(&facts.host, l)).collect();
+    let foreign = kernel.entries.iter().filter(|old| !old.managed);
+    let all: Vec<_> = entries
+        .into_iter()
+        .chain(foreign.map(Entry::from))
+        .collect();
+    warnings.extend(faults);
+    warnings.extend(applied.remarks());
+    warnings.extend(notes::on_mounts(&all, &facts.mounts));
+    Ok(Outcome { changes, warnings })
+}
+
+pub fn run(
+    file: Option<&Path>,
+    is_dry_run: bool,
+    wait: Option<Duration>,
+    out: &mut String,
+) -> Result<()> {
+    let sections = config::load(file)?;
+    if !is_dry_run {
+        configfs::need_root()?;
+    }
+    let facts = wait_for(&sections, wait.unwrap_or_default())?;
+    if !is_dry_run && !sections.is_empty() {
+        configfs::load_module()?;
+    }
+    let is_loaded = Status::read_if_loaded()?.is_some();
+    let _lock = (is_loaded && !is_dry_run)
+        .then(configfs::lock)
+        .transpose()?;
+    let manner = Manner {
+        is_dry_run,
+        is_lenient: wait.is_some(),
+        is_following: false,
+    };
+    let outcome = update(&sections, &facts, manner, || Ok(()))?;
+    *out += match outcome.changes.as_str() {
+        "" => "No server is configured.\n",
+        changes => changes,
+    };
+    text::warn(outcome.warnings.join("\n"));
     Ok(())
 }

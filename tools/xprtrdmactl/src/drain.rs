@@ -3,59 +3,132 @@
 //! `drain` and `undrain`: taking an adapter or a server's address out of use for a while.
 
 use crate::{
+    applied::Applied,
     config::words,
     configfs::{self, Transaction},
-    follow::Applied,
     host::{Host, Interface},
     kernel::{Entry, Pair, Status, Transport},
-    plan::{self, Facts, Names},
-    text,
+    mounts, plan, text,
 };
-use anyhow::{anyhow, ensure, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
     fmt::Write,
     net::IpAddr,
+    process::{Child, Command, Stdio},
     thread,
     time::{Duration, Instant},
 };
 
 type Addresses = BTreeSet<IpAddr>;
 
+const PAUSE: Duration = Duration::from_millis(200);
+/// How long the calls after the move may take.
+const LAST_CALLS: Duration = Duration::from_secs(5);
+
 fn addresses_of(end: &str) -> Result<Addresses> {
     if let Some(address) = words::address(end) {
         return Ok([address].into());
     }
-    let mut facts = Facts {
-        host: Host::read()?,
-        names: Names::new(),
-        mounts: Vec::new(),
-    };
-    // An adapter that is being replaced has no address.
-    if let Some(applied) = Applied::load()? {
-        applied.fill_gaps(&mut facts);
-    }
+    let host = Host::read()?;
+    // An adapter that is being replaced has lost the address that its paths have.
+    let mut former = Applied::load()?.adapters;
+    former.retain(|&address, _| {
+        host.interface_with(address)
+            .is_none_or(|i| i.ports.is_empty())
+    });
     // What is on top of an interface uses its cable.
     let is_on_top = |i: &Interface| {
         i.parent
             .as_ref()
             .is_some_and(|name| name.eq_ignore_ascii_case(end))
     };
-    let interfaces: Vec<_> = facts
-        .host
-        .interfaces
-        .iter()
-        .filter(|i| i.answers_to(end) || is_on_top(i))
-        .collect();
-    if interfaces.is_empty() {
+    let is_it = |i: &Interface| i.answers_to(end) || is_on_top(i);
+    if !host.interfaces.iter().chain(former.values()).any(is_it) {
         let unknown = |_| anyhow!("'{end}' is no interface, RDMA device, address or known name");
         return plan::resolve(end).map_err(unknown);
     }
-    Ok(interfaces
-        .iter()
-        .flat_map(|i| &i.addresses)
-        .map(|subnet| subnet.address)
-        .collect())
+    let present = host.interfaces.iter().filter(|i| is_it(i));
+    let present = present.flat_map(|i| &i.addresses).map(|a| a.address);
+    let lost = former.iter().filter(|(_, i)| is_it(i));
+    Ok(present.chain(lost.map(|(&address, _)| address)).collect())
+}
+
+/// Makes calls on mounts. The transport with the backchannel moves only for a call, and NFS binds the
+/// backchannel again only after one more.
+///
+/// The calls are made by other processes, since one on a dead mount may never return.
+struct Callers(Vec<Caller>);
+
+struct Caller {
+    /// The mount point, twice for each transport, as SUNRPC deals calls out in turn.
+    arguments: Vec<OsString>,
+    child: Option<Child>,
+}
+
+impl Callers {
+    fn new(kernel: &Status, servers: &Addresses) -> Result<Self> {
+        // Mounts that agree in these three share their transports.
+        let mut callers = BTreeMap::new();
+        for mount in mounts::mounted()? {
+            if let Some(server) = mount.server.filter(|server| servers.contains(server)) {
+                let transports = kernel.transports.iter().filter(|t| t.server == server);
+                let arguments = vec![mount.directory; 2 * transports.count()];
+                let caller = Caller {
+                    arguments,
+                    child: None,
+                };
+                callers.insert((server, mount.port, mount.version), caller);
+            }
+        }
+        Ok(Self(callers.into_values().collect()))
+    }
+
+    /// Starts a round of calls on each mount that has finished its last one.
+    fn call(&mut self) -> Result<()> {
+        self.are_done();
+        for caller in self.0.iter_mut().filter(|caller| caller.child.is_none()) {
+            let mut stat = Command::new("stat");
+            stat.arg("-f").args(&caller.arguments);
+            stat.stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null());
+            caller.child = Some(stat.spawn().context("'stat', of coreutils")?);
+        }
+        Ok(())
+    }
+
+    fn are_done(&mut self) -> bool {
+        for caller in &mut self.0 {
+            caller
+                .child
+                .take_if(|child| !matches!(child.try_wait(), Ok(None)));
+        }
+        self.0.iter().all(|caller| caller.child.is_none())
+    }
+
+    /// Makes one whole round from now on. Returns whether that has ended in time.
+    fn call_once_more(&mut self) -> Result<bool> {
+        let deadline = Instant::now() + LAST_CALLS;
+        let wait = |this: &mut Self| loop {
+            thread::sleep(PAUSE);
+            if this.are_done() || Instant::now() >= deadline {
+                return this.are_done();
+            }
+        };
+        let was_done = wait(self);
+        self.call()?;
+        Ok(wait(self) && was_done)
+    }
+}
+
+impl Drop for Callers {
+    fn drop(&mut self) {
+        for child in self.0.iter_mut().filter_map(|caller| caller.child.as_mut()) {
+            let _ = child.kill();
+        }
+    }
 }
 
 /// Gives each entry the drained addresses that `change` returns. Returns whether any had to change.
@@ -116,6 +189,14 @@ pub fn drain(end: &str, wait: Duration, out: &mut String) -> Result<u8> {
             || kernel.transports.iter().any(|t| is_user(&kernel, t)),
         "no path has '{end}'; 'xprtrdmactl status' lists them"
     );
+    let users = kernel.transports.iter().filter(|t| is_user(&kernel, t));
+    let mut servers: Addresses = users.map(|transport| transport.server).collect();
+    servers.retain(|&server| {
+        kernel
+            .entry_for(server)
+            .is_some_and(|e| !e.paths.is_empty())
+    });
+    let mut callers = Callers::new(&kernel, &servers)?;
     // In every entry, as one may get such a path meanwhile.
     set_drained(|entry| entry.drain.iter().chain(&addresses).copied().collect())?;
 
@@ -129,6 +210,12 @@ pub fn drain(end: &str, wait: Duration, out: &mut String) -> Result<u8> {
             .collect();
         if users.is_empty() {
             writeln!(out, "{end} is drained, and no transport uses it.")?;
+            if !callers.call_once_more()? {
+                writeln!(
+                    out,
+                    "  A mount has not answered since; see 'xprtrdmactl status'."
+                )?;
+            }
             return Ok(0);
         }
         let obstacles: BTreeSet<_> = users
@@ -150,9 +237,12 @@ pub fn drain(end: &str, wait: Duration, out: &mut String) -> Result<u8> {
                     text::printable(obstacle.as_deref().unwrap_or(unknown))
                 )?;
             }
+            // Those of other mounts may have moved.
+            callers.call_once_more()?;
             return Ok(1);
         }
-        thread::sleep(Duration::from_millis(200));
+        callers.call()?;
+        thread::sleep(PAUSE);
     }
 }
 

@@ -5,141 +5,47 @@
 //! It never reads the files, so an edit takes effect only with `apply`.
 
 use crate::{
-    apply,
-    config::Section,
+    applied::Applied,
+    apply::{self, Manner},
     configfs,
-    host::Host,
     kernel::Status,
-    plan::{Facts, Names},
+    plan::Facts,
     text,
 };
 use anyhow::{bail, Context, Result};
-use serde::{Deserialize, Serialize};
 use std::{
-    fs,
-    io::{BufRead, BufReader, ErrorKind},
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
+    io::{BufRead, BufReader},
     process::{Command, Stdio},
     sync::mpsc::{self, RecvTimeoutError},
     thread,
     time::Duration,
 };
 
-const DIRECTORY: &str = "/run/xprtrdmactl";
 /// The pause doubles from one to the other, as an RDMA device can follow its interface in silence.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
-/// What was last applied in this network namespace, and what was known then.
-#[derive(PartialEq, Serialize, Deserialize)]
-pub struct Applied {
-    pub sections: Vec<Section>,
-    host: Host,
-    names: Names,
-}
-
-impl Applied {
-    pub fn new(sections: Vec<Section>, facts: &Facts) -> Self {
-        Self {
-            sections,
-            host: facts.host.clone(),
-            names: facts.names.clone(),
-        }
-    }
-
-    fn file() -> Result<PathBuf> {
-        const NAMESPACE: &str = "/proc/self/ns/net";
-        let namespace = fs::metadata(NAMESPACE).context(NAMESPACE)?.ino();
-        Ok(Path::new(DIRECTORY).join(format!("applied-{namespace}.json")))
-    }
-
-    pub fn load() -> Result<Option<Self>> {
-        let file = Self::file()?;
-        let read = || match fs::read(&file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => anyhow::Ok(None),
-            json => Ok(Some(serde_json::from_slice(&json?)?)),
-        };
-        read().with_context(|| file.display().to_string())
-    }
-
-    pub fn save(&self) -> Result<()> {
-        let (file, json) = (Self::file()?, serde_json::to_vec(self)?);
-        let draft = file.with_extension("new");
-        let save = || {
-            fs::create_dir_all(DIRECTORY)?;
-            fs::write(&draft, json)?;
-            fs::rename(&draft, &file)
-        };
-        save().with_context(|| file.display().to_string())
-    }
-
-    /// Puts back what has only gone missing. The path of a failed adapter must stay, to be shown as
-    /// down and to keep the calls that wait for it, and network managers take its address away.
-    pub fn fill_gaps(&self, facts: &mut Facts) {
-        for (name, found) in facts.names.iter_mut().filter(|(_, found)| found.is_err()) {
-            *found = self
-                .names
-                .get(name)
-                .filter(|known| known.is_ok())
-                .unwrap_or(found)
-                .clone();
-        }
-        let host = &mut facts.host;
-        for old in self.host.interfaces.iter().filter(|old| old.is_usable()) {
-            let lost = old
-                .addresses
-                .iter()
-                .filter(|old| host.interface_with(old.address).is_none());
-            let lost: Vec<_> = lost.copied().collect();
-            let Some(new) = host.interfaces.iter_mut().find(|new| new.name == old.name) else {
-                // With its addresses on another interface, it has been renamed or replaced.
-                if lost.len() == old.addresses.len() {
-                    host.interfaces.push(old.clone());
-                }
-                continue;
-            };
-            let has_family = |ipv4| new.addresses.iter().any(|a| a.address.is_ipv4() == ipv4);
-            let unreplaced: Vec<_> = lost
-                .into_iter()
-                .filter(|a| !has_family(a.address.is_ipv4()))
-                .collect();
-            if !unreplaced.is_empty() || !new.is_active() {
-                new.routes.clone_from(&old.routes);
-            }
-            new.addresses.extend(unreplaced);
-            if new.ports.is_empty() {
-                new.ports.clone_from(&old.ports);
-            }
-        }
-    }
-}
-
-/// Returns what is missing.
+/// Returns the warnings.
 fn refresh() -> Result<String> {
-    let Some(applied) = Applied::load()?.filter(|applied| !applied.sections.is_empty()) else {
+    let sections = Applied::load()?.sections;
+    if sections.is_empty() {
         return Ok(String::new());
-    };
+    }
     // DNS may take long, so the lock comes after it.
-    let mut facts = apply::gather(&applied.sections)?;
-    applied.fill_gaps(&mut facts);
+    let facts = Facts::gather(&sections)?;
     Status::read()?;
     let _lock = configfs::lock()?;
-    if Applied::load()?.as_ref() != Some(&applied) {
+    if Applied::load()?.sections != sections {
         return Ok(String::new());
     }
-
-    let kernel = Status::read()?;
-    let entries = facts.plan(&applied.sections, &kernel)?;
-    let changes = apply::describe(&entries, &kernel, &facts.host, false)?;
-    apply::commit(&entries, &kernel, || {
-        Applied::new(applied.sections, &facts).save()
-    })?;
-    text::warn(changes);
-    Ok(text::join(
-        entries.iter().flat_map(|entry| &entry.missing),
-        "\n",
-    ))
+    let manner = Manner {
+        is_dry_run: false,
+        is_lenient: true,
+        is_following: true,
+    };
+    let outcome = apply::update(&sections, &facts, manner, || Ok(()))?;
+    text::warn(outcome.changes);
+    Ok(outcome.warnings.join("\n"))
 }
 
 pub fn run() -> Result<()> {

@@ -8,7 +8,7 @@ use serde::{de::DeserializeOwned, Deserialize, Serialize};
 use std::{
     fmt::{self, Display},
     fs,
-    net::IpAddr,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, UdpSocket},
     process::Command,
     str::FromStr,
 };
@@ -205,6 +205,22 @@ impl Link {
             .flat_map(|link| link.ports(links, ports, depth + 1))
             .collect()
     }
+}
+
+/// The address that stands for any of this host's, in the family of `remote`.
+pub fn any_source(remote: IpAddr) -> IpAddr {
+    match remote {
+        IpAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        IpAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    }
+}
+
+/// The source that the routing table gives for `remote`. Connecting a UDP socket sends nothing.
+pub fn routed_source(remote: IpAddr) -> Option<IpAddr> {
+    const ROCE_PORT: u16 = 4791;
+    let socket = UdpSocket::bind((any_source(remote), 0)).ok()?;
+    socket.connect((remote, ROCE_PORT)).ok()?;
+    Some(socket.local_addr().ok()?.ip())
 }
 
 impl Host {

@@ -24,6 +24,11 @@ pub struct Pair {
 }
 
 impl Pair {
+    /// As messages have it.
+    pub fn arrow(self) -> String {
+        format!("{} -> {}", self.local, self.remote)
+    }
+
     pub fn has(self, address: IpAddr) -> bool {
         self.local == address || self.remote == address
     }
@@ -65,6 +70,8 @@ pub struct Entry {
     pub server: Vec<IpAddr>,
     pub drain: Vec<IpAddr>,
     pub transports: u64,
+    /// Whether `transports` was written. Version 0.2 of the module does not say.
+    pub transports_set: Option<bool>,
     pub resend: String,
     pub tos: Option<u8>,
     pub probe: Option<u64>,
@@ -90,6 +97,11 @@ pub struct Transport {
     pub session_slots: Option<u64>,
     pub slot_shortages: Option<u64>,
     pub slot_shortage_age: Option<u64>,
+    /// Changes that may be sent again only over the pair that they were sent over.
+    pub held: u64,
+    pub held_local: Option<IpAddr>,
+    pub held_remote: Option<IpAddr>,
+    pub held_age: Option<u64>,
     pub cause: Option<String>,
 }
 
@@ -150,6 +162,7 @@ impl<'a> Fields<'a> {
             server: self.addresses("server")?,
             drain: self.addresses("drain")?,
             transports: self.get("transports")?,
+            transports_set: self.optional::<u8>("transports_set").map(|set| set != 0),
             resend: self.get("resend")?,
             tos: self.optional("tos"),
             probe: self.optional("probe"),
@@ -190,6 +203,10 @@ impl<'a> Fields<'a> {
             session_slots: self.optional("session_slots"),
             slot_shortages: self.optional("slot_shortages"),
             slot_shortage_age: self.optional("slot_shortage_age"),
+            held: self.optional("held").unwrap_or(0),
+            held_local: self.optional("held_local"),
+            held_remote: self.optional("held_remote"),
+            held_age: self.optional("held_age"),
             cause: self.optional("cause"),
         })
     }

@@ -2,6 +2,8 @@
 
 //! Sets up, watches and checks multipath. `Documentation/xprtrdmactl.rst` is its manual page.
 
+mod add;
+mod applied;
 mod apply;
 mod check;
 mod config;
@@ -12,6 +14,7 @@ mod host;
 mod kernel;
 mod metrics;
 mod mounts;
+mod notes;
 mod parallel;
 mod plan;
 mod report;
@@ -27,7 +30,7 @@ use std::{
     time::Duration,
 };
 
-/// The command itself has failed. 1 and 2 are what `status`, `check` and `drain` have found.
+/// The command itself has failed. 1 and 2 are what `status`, `add`, `check` and `drain` have found.
 const FAILED: u8 = 3;
 
 /// The module and the packages have the same.
@@ -36,6 +39,18 @@ const VERSION: &str = include_str!("../../../VERSION").trim_ascii();
 #[derive(Parser)]
 #[command(version = VERSION, about)]
 enum Command {
+    /// Find and check the paths to a server, write those that pass into the configuration, and apply it
+    Add {
+        /// The server's port for RDMA [default: that of its mounts, or 20049]
+        #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
+        port: Option<u16>,
+        /// Give each mount this many connections, and spread NFS 3 and 4.0 over the paths too
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=64))]
+        transports: Option<u32>,
+        /// What is mounted
+        #[arg(value_name = "SERVER:/EXPORT")]
+        source: String,
+    },
     /// Make the kernel's entries match the configuration, all or nothing
     Apply {
         /// Show what would change, and change nothing
@@ -95,6 +110,11 @@ enum Command {
 fn run(command: Command, out: &mut String) -> Result<u8> {
     let seconds = |seconds: u16| Duration::from_secs(seconds.into());
     match command {
+        Command::Add {
+            port,
+            transports,
+            source,
+        } => return add::run(&source, port, transports, out),
         Command::Status { json } => return status::run(json, out),
         Command::Check { port, server } => return check::run(&server, port, out),
         Command::Drain { wait, end } => return drain::drain(&end, seconds(wait), out),

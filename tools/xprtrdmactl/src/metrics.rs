@@ -96,7 +96,7 @@ pub fn format(kernel: Option<&Status>, mounts: &[Mount]) -> Result<String> {
         return Ok(out);
     };
 
-    let mount_metrics: [Metric<MountStatus<'_>>; 4] = [
+    let mount_metrics: [Metric<MountStatus<'_>>; 5] = [
         ("mount_up", "Whether the mount can reach its server.", |m| {
             flag(m.state != State::Down)
         }),
@@ -108,6 +108,11 @@ pub fn format(kernel: Option<&Status>, mounts: &[Mount]) -> Result<String> {
         ("mount_paths", "Paths in the mount's entry.", |m| {
             Some(m.entry.map_or(0, |e| e.paths.len()) as f64)
         }),
+        (
+            "mount_held_calls",
+            "Changes that wait for their own path.",
+            |m| Some(m.held as f64),
+        ),
         (
             "mount_short_of_session_slots",
             "Whether all NFS 4.1 session slots were just in use.",

@@ -5,16 +5,25 @@
 use crate::{config::words, text};
 use anyhow::{Context, Result};
 use serde::Serialize;
-use std::{fs, io::ErrorKind, net::IpAddr};
+use std::{ffi::OsString, fs, io::ErrorKind, net::IpAddr, os::unix::ffi::OsStringExt};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Mount {
     pub mount_point: String,
+    /// The mount point, byte for byte.
+    #[serde(skip)]
+    pub directory: OsString,
     pub source: String,
     pub version: Option<String>,
     /// `fstab` has none.
     pub server: Option<IpAddr>,
     pub port: Option<u16>,
+}
+
+impl Mount {
+    pub fn lacks_sessions(&self) -> bool {
+        matches!(self.version.as_deref(), Some("3" | "4.0"))
+    }
 }
 
 /// Splits `HOST:/EXPORT`. The host comes in lower case.
@@ -27,6 +36,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
     let fields = line
         .split(u8::is_ascii_whitespace)
         .filter(|field| !field.is_empty());
+    let directory = OsString::from_vec(text::unescape(fields.clone().nth(1)?));
     let mut fields = fields.map(|field| text::from_bytes(&text::unescape(field)));
     let [source, mount_point, kind, options] = [(); 4].map(|()| fields.next());
     let (source, options) = (source.filter(|source| !source.starts_with('#'))?, options?);
@@ -40,6 +50,7 @@ fn parse_line(line: &[u8]) -> Option<Mount> {
         .any(|o| matches!(o, "rdma" | "proto=rdma" | "proto=rdma6"));
     (is_rdma && kind?.starts_with("nfs")).then_some(Mount {
         mount_point: mount_point?,
+        directory,
         source,
         version: option("vers=").or(option("nfsvers=")).map(str::to_owned),
         server: option("addr=").and_then(|address| words::address(address.split('%').next()?)),

@@ -57,6 +57,7 @@ TEST_PROGS += transports.sh
 TEST_PROGS += status.sh
 TEST_PROGS += many_entries.sh
 TEST_PROGS += apply.sh
+TEST_PROGS += add.sh
 TEST_PROGS += check.sh
 TEST_PROGS += one_subnet.sh
 TEST_PROGS += resends.sh

@@ -21,8 +21,8 @@ has_paths() {
 	[[ $(<"$FILER/paths") == "$*" ]]
 }
 
-two_lines() {
-	configure "[filer]" "server = filer"
+both_links() {
+	configure "[filer]" "server = filer" "remote = filer"
 	ctl_as_nobody 0 apply --dry-run
 	said "filer: new, 2 paths" "eth1 rdma1  $CLIENT2  -> $SERVER2"
 	ctl_as_nobody 3 apply
@@ -33,6 +33,8 @@ two_lines() {
 	echo "install rpcrdma modprobe xprtrdma_rust" >/etc/modprobe.d/apply.conf
 	defer rm /etc/modprobe.d/apply.conf
 	ctl 0 apply
+	said "not checked: the exports"
+	expect "resend" "$(<"$FILER/resend")" = same-source
 	nfs_mount_several 4.2 "" rdma filer
 	await_status 30 2 "transport * path=listed *"
 	verified_reads 70001 70001 70001 70001
@@ -40,6 +42,9 @@ two_lines() {
 	expect_path "$PATH2" bytes -ge 70001
 	ctl 0 apply
 	said "filer: unchanged"
+	echo "resend = any" >>"$CONF"
+	ctl 0 apply
+	expect "resend" "$(<"$FILER/resend")" = any
 	expect_path "$PATH2" bytes -ge 70001
 	nfs_unmount
 }
@@ -77,7 +82,7 @@ all_or_nothing() {
 }
 
 late_adapter() {
-	configure "[filer]" "server = filer" "local = eth0, eth1"
+	configure "[filer]" "server = filer" "local = eth0, eth1" "remote = filer"
 	remove_device 1
 	ctl 0 apply --wait 1
 	said "$CONF:3: eth1 has no RDMA device"
@@ -90,8 +95,8 @@ late_adapter() {
 }
 
 following() {
-	local moved="198.51.100.5 $SERVER2"
-	configure "[filer]" "server = moving"
+	local moved="198.51.100.5 $SERVER2" section=("[filer]" "server = moving" "remote = moving")
+	configure "${section[@]}"
 	set_value /etc/hosts "$SERVER moving"
 	ctl 0 apply
 	configure "an edit that is not finished"
@@ -105,15 +110,41 @@ following() {
 	ip -4 address flush dev eth1
 	pause 3
 	has_paths "$PATH1" "$PATH2" || fail "the path of a failed adapter was dropped: $(<"$SCRATCH/log")"
-	configure "[filer]" "server = moving"
+	configure "${section[@]}"
+	echo "$SERVER moving" >/etc/hosts
 	ctl 0 apply --wait 0
-	has_paths "$PATH1" "$PATH2" || fail "a restart of the service would drop that path"
+	ctl 0 apply
+	has_paths "$PATH1" "$PATH2" || fail "apply has dropped that path"
+	ctl 0 drain eth1
+	expect "what is drained" "$(grep -cxF "$CLIENT2" "$FILER/drain")" -eq 1
+	echo "$SERVER2 moving" >>/etc/hosts
 	ip address add 198.51.100.5/24 dev eth1
-	wait_until 30 "the new address of eth1" has_paths "$PATH1" "$moved"
+	wait_until 30 "the new address of eth1" has_paths "$PATH1" "$PATH2" "$moved"
+
+	configure "[filer]" "server = moving" "remote = $SERVER, $SERVER2"
+	ctl 0 apply
+	said "removed: ${PATH2/ / -> }"
+	has_paths "$PATH1" "$moved" || fail "the paths are: $(<"$FILER/paths")"
 }
 
-add_case "two lines give a mount both links" two_lines
+# Its packets go to a host that does not exist, so nothing says that they are lost.
+server_away() {
+	local start first
+	configure "[filer]" "server = 192.0.2.77" "remote = 192.0.2.77-78" "exports = /a, /b"
+	ip neighbour add 192.0.2.77 lladdr 02:00:00:00:00:77 dev eth0
+	defer ip neighbour delete 192.0.2.77 dev eth0
+	start=$SECONDS
+	ctl 0 apply
+	first=$((SECONDS - start)) start=$SECONDS
+	said "filer: new, 2 paths" "not checked: the server's identity and /b"
+	# No path is new now, so this takes only what the program itself does.
+	ctl 0 apply
+	expect "seconds of waiting" $((first - (SECONDS - start))) -le 8
+}
+
+add_case "a name in remote gives a mount both links" both_links
 add_case "a mistake changes nothing, and other entries are left alone" all_or_nothing
 add_case "an adapter comes late" late_adapter
 add_case "DNS and an interface change later" following
+add_case "the server is away" server_away
 run_cases

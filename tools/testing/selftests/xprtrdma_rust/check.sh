@@ -82,19 +82,9 @@ another_server() {
 	passes "$PATH1"
 }
 
-# export_to ADDRESS OPTIONS
-export_to() {
-	on_server "exportfs -o $2,no_root_squash,no_subtree_check,fsid=7 $1:/only && exportfs -f"
-}
-
 exports() {
-	need_rust multipath
-	on_server "mount --mkdir -t tmpfs only /srv/only"
-	defer on_server "exportfs -r && exportfs -f && umount -l /srv/only"
-	touch /etc/fstab
-	set_value /etc/fstab "$SERVER:/only /only nfs rdma,vers=$1 0 0"
 	new_entry "$SERVER" "$PATH1" "$PATH2"
-	export_to "$CLIENT1" rw
+	export_only "$1"
 	ctl 1 check "$SERVER"
 	finds "$PATH2" "the server does not admit $CLIENT2 to /only"
 	passes "$PATH1"

@@ -35,6 +35,9 @@ recipe() {
 	join_links
 	expect "ports that answer for one address" "$(ports_that_answer)" -eq 2
 	ctl 0 apply
+	said "has no local" "add 'local = eth0, eth1'"
+	echo "local = eth0, eth1" >>"$CONF"
+	ctl 0 apply
 	said "2 paths" "eth0 and eth1 are in one subnet"
 	ctl 1 check filer
 	said "fault: eth0 and eth1 are in one subnet" "arp_ignore=1, arp_announce=2 and rp_filter=2"

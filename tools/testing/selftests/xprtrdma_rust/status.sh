@@ -20,8 +20,9 @@ FIO+=(--rate_iops=4)
 
 mount_over_both() {
 	new_default_entry "$SERVER" "$PATH1" "$PATH2"
+	[[ $1 != 3 ]] || echo 2 >"$ENTRY/transports"
 	nfs_mount_several "$1" ""
-	await_status 30 1 "transport * $TWO path=listed *"
+	wait_until 30 "a transport on the second path" with_call status_has 1 "transport * $TWO path=listed *"
 	await_status 30 2 "path * state=up *"
 }
 
@@ -44,11 +45,12 @@ failing_link() {
 	ctl_as_nobody 0 metrics
 	said "path_up{entry=\"${ENTRY##*/}\",local=\"$CLIENT2\",remote=\"$SERVER2\"} 0"
 
-	# Its cable must not be pulled yet.
-	set_paths "$PATH2"
+	# Its cable must not be pulled yet. Without any path to the mounted address, the routed one would stand in.
+	set_paths "$PATH2" "192.0.2.77 $SERVER"
 	await_status 5 2 "transport * $ONE path=removed *"
 	ctl 1 status
 	said "-> $SERVER *removed  2 transports"
+	set_paths "$PATH2"
 	restore_link 1
 	wait_until 60 "the mount to be well" exits_with 0 status
 	stop_fio
@@ -80,12 +82,41 @@ without_entry() {
 missing_local() {
 	local path="198.51.100.77 $SERVER2"
 	new_default_entry "$SERVER" "$PATH1" "$path"
+	echo 2 >"$ENTRY/transports"
 	clear_log
 	nfs_mount_several 3 ""
 	await_status 30 1 "path $(over "$path") state=down * cause=this host does not have the local address;*"
 	expect_logged "path $path: down: this host does not have the local address" -eq 1
 	verified_io
 	nfs_unmount
+}
+
+held_change() {
+	configure "[filer]" "server = $SERVER" "paths = $PATH1, $PATH2"
+	allow_cut 0
+	nfs_mount 3
+	ctl 0 apply
+	said "use one path at a time" "add 'transports = 2' to ?filer?"
+	wait_until 30 "both paths to be tested" with_call status_has 2 "path * state=up *"
+	ctl_as_nobody 0 status
+	said "Note: NFS 3 and 4.0 mounts of $SERVER use one path at a time"
+
+	: >"$DIR/file"
+	cut_link 0
+	chmod 600 "$DIR/file" &
+	await_status 30 1 "transport * held=1 *"
+	wait_until 30 "reads to fail over" with_call status_has 1 "transport * $TWO *"
+	ctl_as_nobody 1 status
+	said DEGRADED "waiting: 1 change for the path ${PATH1/ / -> }, since" "take the path out of its section"
+	ctl_as_nobody 1 status --json
+	expect "the JSON" "$(jq -c '[.mounts[].held, .transports[].held_local, .entries[].transports_set]' <<<"$SAID")" = \
+		"[1,\"$CLIENT1\",false]"
+	ctl 3 add "$SERVER:$EXPORT"
+	said "changes wait for ${PATH1/ / -> }, so nothing was written"
+	restore_link 0
+	wait $!
+	wait_until 60 "the mount to be well" with_call exits_with 0 status
+	nfs_unmount reconnected
 }
 
 draining() {
@@ -112,6 +143,40 @@ draining() {
 	expect_path "$PATH2" calls -gt "$calls"
 	status_has 2 "path * drained=0 * errors=0 *" || fail "a drain has lost a connection: $(<"$STATUS")"
 	stop_fio
+	nfs_unmount reconnected
+}
+
+# Holds a delegation of the file FILE open, or fails. The server grants none until it has tried the backchannel.
+hold_delegation() {
+	FILE=file-$SRANDOM
+	exec {HELD}<>"$DIR/$FILE"
+	on_server "grep -q \"DELEG.*:\$(stat -c %i $REMOTE/$FILE) \" /proc/locks" && return
+	exec {HELD}<&-
+	return 1
+}
+
+draining_idle() {
+	local calls start
+	mount_over_both 4.2
+	wait_until 40 "a delegation" hold_delegation
+	defer eval 'exec {HELD}<&-'
+	calls=$(counter STATFS)
+	ctl 0 drain eth0
+	expect_counter STATFS -gt "$calls"
+	status_has 0 "transport * $ONE *" || fail "drain has returned too soon: $(<"$STATUS")"
+	on_server "timeout 5 sh -c ': >>$REMOTE/$FILE'" || fail "the recall has not arrived"
+	exec {HELD}<&-
+
+	# Its calls do not return now.
+	ctl 0 undrain
+	on_server "rpc.nfsd 0"
+	defer await_end_of_grace
+	start=$SECONDS
+	xprtrdmactl drain --wait 1 eth1 >/dev/null || (($? == 1))
+	start=$((SECONDS - start))
+	on_server nfsd_start
+	expect "seconds that drain took without a server" "$start" -le 12
+	verified_io
 	nfs_unmount reconnected
 }
 
@@ -173,7 +238,9 @@ namespaces() {
 add_case "a link fails, and the other is removed" failing_link
 add_case "a mount without an entry loses its server" without_entry
 add_case "a local address is missing" missing_local
+add_case "a change waits for its path" held_change
 add_case "a path is drained and brought back" draining
+add_case "the backchannel of an idle mount is drained" draining_idle
 add_case "probes find an idle path dead, and back" probing
 add_case "a mount is short of session slots" session_slots
 add_case "each namespace sees its own, and names stay text" namespaces

@@ -2,12 +2,13 @@
 
 //! ONC RPC (RFC 5531) over TCP, from a chosen address. The server's bytes are not trusted.
 
+use crate::host;
 use anyhow::{bail, ensure, Context, Result};
 use socket2::{Domain, Socket, Type};
 use std::{
     fmt::{self, Display},
     io::{ErrorKind, Read, Write},
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream},
+    net::{IpAddr, SocketAddr, TcpStream},
     time::{Duration, Instant},
 };
 
@@ -34,12 +35,23 @@ impl Arguments {
         self
     }
 
+    pub fn then(self, more: Self) -> Self {
+        self.fixed(&more.0)
+    }
+
     pub fn opaque(self, bytes: &[u8]) -> Self {
         self.words(&[bytes.len() as u32]).fixed(bytes)
     }
 }
 
 pub struct Results(Vec<u8>);
+
+#[cfg(test)]
+impl From<Arguments> for Results {
+    fn from(bytes: Arguments) -> Self {
+        Self(bytes.0)
+    }
+}
 
 impl Results {
     pub fn fixed(&mut self, len: usize) -> Result<Vec<u8>> {
@@ -60,6 +72,10 @@ impl Results {
             .fold(0, |word, byte| (word << 8) | u32::from(byte)))
     }
 
+    pub fn optional(&mut self, len: usize) -> Result<Option<Vec<u8>>> {
+        (self.word()? != 0).then(|| self.fixed(len)).transpose()
+    }
+
     pub fn opaque(&mut self) -> Result<Vec<u8>> {
         let len = self.word()?;
         self.fixed(len as usize)
@@ -76,33 +92,57 @@ impl Display for Denied {
     }
 }
 
+/// From where a server is asked, and until when.
+#[derive(Clone, Copy)]
+pub struct Route {
+    /// Without it, the routing table chooses.
+    pub local: Option<IpAddr>,
+    pub remote: IpAddr,
+    pub deadline: Option<Instant>,
+}
+
+impl Route {
+    /// How long the next step may take.
+    fn patience(&self) -> Result<Duration> {
+        let left = self
+            .deadline
+            .map(|end| end.saturating_duration_since(Instant::now()));
+        let patience = left.map_or(TIMEOUT, |left| left.min(TIMEOUT));
+        ensure!(!patience.is_zero(), "it has not answered in time");
+        Ok(patience)
+    }
+}
+
 pub struct Client {
     stream: TcpStream,
     xid: u32,
+    route: Route,
 }
 
 impl Client {
-    /// Connects from a reserved port, as exports want. Without `local`, the routing table chooses.
-    pub fn connect(local: Option<IpAddr>, server: SocketAddr) -> Result<Self> {
-        let any = match server {
-            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-        };
+    /// Connects from a reserved port, as exports want.
+    pub fn connect(route: Route, port: u16) -> Result<Self> {
+        let server = SocketAddr::new(route.remote, port);
+        let local = route.local.unwrap_or(host::any_source(route.remote));
         // SUNRPC's own range.
         for port in 665..1024 {
             let socket = Socket::new(Domain::for_address(server), Type::STREAM, None)?;
-            match socket.bind(&SocketAddr::new(local.unwrap_or(any), port).into()) {
+            match socket.bind(&SocketAddr::new(local, port).into()) {
                 Err(error) if error.kind() == ErrorKind::AddrInUse => continue,
+                Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                    bail!("that needs root")
+                }
                 bound => bound?,
             }
             // A port in TIME_WAIT would be lost to mounts for a minute.
             socket.set_linger(Some(Duration::ZERO))?;
             socket.set_write_timeout(Some(TIMEOUT))?;
-            let connected = socket.connect_timeout(&server.into(), TIMEOUT);
+            let connected = socket.connect_timeout(&server.into(), route.patience()?);
             connected.with_context(|| format!("TCP port {}", server.port()))?;
             return Ok(Self {
                 stream: socket.into(),
                 xid: chrono::Utc::now().timestamp_subsec_nanos(),
+                route,
             });
         }
         bail!("no reserved port is free")
@@ -127,7 +167,7 @@ impl Client {
     }
 
     fn receive(&mut self) -> Result<Results> {
-        let (mut reply, deadline) = (Vec::new(), Instant::now() + TIMEOUT);
+        let (mut reply, deadline) = (Vec::new(), Instant::now() + self.route.patience()?);
         loop {
             let marker = Results(self.read(4, deadline)?).word()?;
             let len = (marker & !LAST_FRAGMENT) as usize;

@@ -2,12 +2,13 @@
 
 //! The configuration, as far as it can be understood without looking at the host or at DNS.
 
+pub mod edit;
 mod syntax;
 #[cfg(test)]
 mod tests;
 pub mod words;
 
-use crate::text;
+use crate::{kernel::Pair, text};
 use anyhow::{bail, Context, Result};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -68,7 +69,9 @@ pub struct Options {
     pub tos: Option<u32>,
     pub transports: Option<u32>,
     pub probe: Option<u32>,
-    pub is_same_source: bool,
+    /// Whether `resend = any` is written. The state that version 0.2 left in `/run` cannot tell.
+    #[serde(default)]
+    pub resends_anywhere: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,6 +81,11 @@ pub struct Section {
     pub server: List<Remote>,
     pub remote: List<Remote>,
     pub local: List<Local>,
+    #[serde(default)]
+    pub paths: List<Pair>,
+    /// To be checked, besides those that are mounted or in `fstab`.
+    #[serde(default)]
+    pub exports: Vec<String>,
     pub options: Options,
 }
 
@@ -95,6 +103,35 @@ fn number(key: &str, value: &str, range: RangeInclusive<u32>) -> Result<Option<u
 }
 
 impl Section {
+    /// A section that has nothing but these words for `server`.
+    pub fn for_server(items: Vec<Remote>) -> Self {
+        let mut section = Self::default();
+        section.server.items = items;
+        section
+    }
+
+    /// Whether mounts may go to other addresses than their own.
+    pub fn has_remotes(&self) -> bool {
+        !self.remote.items.is_empty() || !self.paths.items.is_empty()
+    }
+
+    /// Whether `other` is this section with the same words for its addresses and adapters.
+    pub fn asks_for_paths_of(&self, other: &Self) -> bool {
+        fn same<T: PartialEq>(a: &List<T>, b: &List<T>) -> bool {
+            let is_within = |a: &[T], b: &[T]| a.iter().all(|item| b.contains(item));
+            is_within(&a.items, &b.items) && is_within(&b.items, &a.items)
+        }
+        self.is_called(&other.name)
+            && same(&self.server, &other.server)
+            && same(&self.remote, &other.remote)
+            && same(&self.local, &other.local)
+            && same(&self.paths, &other.paths)
+    }
+
+    pub fn is_called(&self, name: &str) -> bool {
+        self.name.to_lowercase() == name.to_lowercase()
+    }
+
     fn set(&mut self, key: &str, value: &str, origin: &Origin) -> Result<()> {
         fn list<T>(origin: &Origin, items: Vec<T>) -> List<T> {
             let origin = origin.clone();
@@ -105,17 +142,19 @@ impl Section {
             "server" => self.server = list(origin, words::remotes(value)?),
             "remote" => self.remote = list(origin, words::remotes(value)?),
             "local" => self.local = list(origin, words::locals(value)?),
+            "paths" => self.paths = list(origin, words::pairs(value)?),
+            "exports" => self.exports = words::exports(value)?,
             "tos" => options.tos = number(key, value, 0..=255)?,
             "transports" => options.transports = number(key, value, 1..=64)?,
             "probe" => options.probe = number(key, value, 0..=3600)?,
             "resend" => match value.to_lowercase().as_str() {
-                "" | "any" => options.is_same_source = false,
-                "same-source" => options.is_same_source = true,
+                "" | "same-source" => options.resends_anywhere = false,
+                "any" => options.resends_anywhere = true,
                 _ => bail!("resend cannot be '{value}'; give any or same-source"),
             },
             _ => bail!(
                 "there is no setting '{key}'; \
-                 give server, remote, local, transports, probe, tos or resend"
+                 give server, remote, local, paths, exports, transports, probe, tos or resend"
             ),
         }
         Ok(())
@@ -139,7 +178,7 @@ impl Reader {
                 "'{name}' cannot name an entry; give 1 to {MAX_NAME_LEN} bytes without a '/'"
             )));
         }
-        let is_same = |section: &Section| section.name.to_lowercase() == name.to_lowercase();
+        let is_same = |section: &Section| section.is_called(name);
         self.sections.iter().position(is_same).unwrap_or_else(|| {
             self.sections.push(Section {
                 name: name.to_owned(),
@@ -160,7 +199,8 @@ impl Reader {
             return self.mistakes.push(at(1).says(mistake));
         }
         let (mut current, mut seen) = (None, Vec::new());
-        for (number, line) in syntax::lines(&String::from_utf8_lossy(bytes)) {
+        for (numbers, line) in syntax::lines(&String::from_utf8_lossy(bytes)) {
+            let number = *numbers.start();
             let origin = at(number);
             let result = line.and_then(|line| match (line, current) {
                 (Line::Section(name), _) => {
@@ -193,6 +233,15 @@ impl Reader {
                 )));
             }
         }
+        for section in &self.sections {
+            let has_ends = !section.remote.items.is_empty() || !section.local.items.is_empty();
+            if has_ends && !section.paths.items.is_empty() {
+                self.mistakes.push(section.paths.origin.says(format_args!(
+                    "[{}] has paths, and also remote or local; keep only one of the two",
+                    section.name
+                )));
+            }
+        }
         if !self.mistakes.is_empty() {
             bail!(self.mistakes.join("\n"));
         }
@@ -220,23 +269,40 @@ pub fn default_files() -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// Reads `file`, or else the files under `/etc`. The error has a line for each mistake.
-pub fn load(file: Option<&Path>) -> Result<Vec<Section>> {
-    let mut reader = Reader::default();
-    for file in file.map_or_else(default_files, |file| Ok(vec![file.to_owned()]))? {
-        let (name, mut bytes) = (
-            text::from_bytes(file.as_os_str().as_encoded_bytes()),
-            Vec::new(),
-        );
+/// Files with their bytes, in the order in which they count.
+pub type Files = Vec<(PathBuf, Vec<u8>)>;
+
+fn name_of(file: &Path) -> String {
+    text::from_bytes(file.as_os_str().as_encoded_bytes())
+}
+
+/// Reads `file`, or else the files under `/etc`.
+pub fn read(file: Option<&Path>) -> Result<Files> {
+    let read = |file: PathBuf| {
+        let (name, mut bytes) = (name_of(&file), Vec::new());
         fs::File::open(&file)
             .and_then(|file| file.take(MAX_FILE_LEN + 1).read_to_end(&mut bytes))
             .with_context(|| name.clone())?;
         if bytes.len() as u64 > MAX_FILE_LEN {
             bail!("{name}: the file is larger than 1 MiB; split it up in {DIRECTORY}");
         }
-        reader.read(&name, &bytes);
+        Ok((file, bytes))
+    };
+    let files = file.map_or_else(default_files, |file| Ok(vec![file.to_owned()]))?;
+    files.into_iter().map(read).collect()
+}
+
+/// The error has a line for each mistake.
+pub fn sections(files: &[(PathBuf, Vec<u8>)]) -> Result<Vec<Section>> {
+    let mut reader = Reader::default();
+    for (file, bytes) in files {
+        reader.read(&name_of(file), bytes);
     }
     reader.finish()
+}
+
+pub fn load(file: Option<&Path>) -> Result<Vec<Section>> {
+    sections(&read(file)?)
 }
 
 #[cfg(test)]

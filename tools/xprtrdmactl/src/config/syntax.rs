@@ -3,6 +3,7 @@
 //! The syntax of `nfs.conf`: sections, settings, comments, quotes and continued lines.
 
 use anyhow::{bail, Result};
+use std::ops::RangeInclusive;
 
 pub enum Line {
     Section(String),
@@ -40,20 +41,23 @@ fn parse(line: &str) -> Result<Line> {
     Ok(Line::Setting(key.trim().to_lowercase(), value))
 }
 
-/// The lines that say something, each with the number of its start.
-pub fn lines(text: &str) -> Vec<(usize, Result<Line>)> {
+/// The lines that say something, each with the numbers of its first and last part.
+pub fn lines(text: &str) -> Vec<(RangeInclusive<usize>, Result<Line>)> {
     let text = text.replace('\u{feff}', "").replace("\r\n", "\n");
     let mut physical = (1..).zip(text.split(['\n', '\r']).map(without_comment));
     let mut lines = Vec::new();
     while let Some((number, start)) = physical.next() {
-        let mut line = start.to_owned();
+        let (mut line, mut last) = (start.to_owned(), number);
         while line.ends_with('\\') {
             line.pop();
             line.push(' ');
-            line.extend(physical.next().map(|(_, more)| more));
+            if let Some((number, more)) = physical.next() {
+                line.push_str(more);
+                last = number;
+            }
         }
         if !line.trim().is_empty() {
-            lines.push((number, parse(line.trim())));
+            lines.push((number..=last, parse(line.trim())));
         }
     }
     lines

@@ -3,7 +3,7 @@
 use super::{words::Remote, *};
 
 const CLEAN: &str = "[filer]\nserver = filer.example\nremote = 192.0.2.11-192.0.2.13\n\
-                     local = eth0, eth1\ntos = 96\nresend = same-source\n";
+                     local = eth0, eth1\ntos = 96\nresend = any\n";
 
 /// The values, without where they stand.
 fn meaning(text: &str) -> String {
@@ -30,7 +30,7 @@ fn a_clean_file() {
     assert_eq!(section.server.items, [Remote::Name("filer.example".into())]);
     assert_eq!(text::join(&section.local.items, " "), "eth0 eth1");
     assert_eq!(
-        (section.options.tos, section.options.is_same_source),
+        (section.options.tos, section.options.resends_anywhere),
         (Some(96), true)
     );
 }
@@ -52,7 +52,7 @@ fn untidy_files_mean_the_same() {
         ("eth0, eth1", "eth0, \\\r\n    eth1"),
         ("eth0, eth1", "'eth0' 'eth1'"),
         ("96", "0X60\nprobe ="),
-        ("same-source", "Same-Source"),
+        ("any", "Any"),
     ] {
         assert_eq!(
             meaning(&CLEAN.replace(clean, untidy)),
@@ -96,6 +96,17 @@ fn a_mistake_has_its_line_cause_and_remedy() {
         ),
         ("transports = 0", "from 1 to 64"),
         ("resend = never", "give any or same-source"),
+        (
+            "paths = 192.0.2.2, 192.0.2.1",
+            "'192.0.2.2' is not a path; give",
+        ),
+        ("paths = eth0 192.0.2.1", "is not a path;"),
+        ("paths = 192.0.2.2 ::1", "is not a path;"),
+        (
+            "paths = 192.0.2.2 192.0.2.1\nlocal = eth0",
+            "has paths, and also remote or local;",
+        ),
+        ("exports = /my files", "'files' is not an export;"),
         ("remotes = a", "there is no setting 'remotes'; give"),
         ("server = other", "server was set in line 2 already;"),
         ("eth1", "'eth1' has no '=';"),
@@ -129,4 +140,66 @@ fn a_later_file_overrides_an_earlier_one() {
         (section.options.tos, section.remote.items.len()),
         (Some(8), 3)
     );
+}
+
+#[test]
+fn resend_is_any_only_if_that_is_written() {
+    for line in ["", "resend =", "resend = Same-Source"] {
+        let sections = parse(&format!("[filer]\nserver = filer\n{line}")).unwrap();
+        assert!(!sections[0].options.resends_anywhere, "{line}");
+    }
+}
+
+/// What `add` makes of `files`, when two paths that no `remote` and `local` could give have passed.
+fn after_add(files: &[&[u8]], export: &str) -> Vec<Vec<u8>> {
+    let names = [FILE, "later"].map(PathBuf::from).into_iter();
+    let mut files: Files = names
+        .zip(files.iter().map(|bytes| bytes.to_vec()))
+        .collect();
+    let paths = words::pairs("192.0.2.2 192.0.2.1, 192.0.2.3 192.0.2.9").unwrap();
+    let changes = |files: &Files| {
+        let old = sections(files)
+            .unwrap()
+            .into_iter()
+            .find(|s| s.is_called("filer"));
+        let paths = paths.iter().copied().collect();
+        crate::add::changes(&old.unwrap_or_default(), &paths, &[export.to_owned()], None)
+    };
+    let values = changes(&files);
+    edit::set(&mut files, "filer", &values);
+    assert_eq!(changes(&files), [], "a second run would change it again");
+    files.into_iter().map(|(_, bytes)| bytes).collect()
+}
+
+const ADDED: &str = "server = 192.0.2.1, 192.0.2.9\n\
+                     paths = 192.0.2.2 192.0.2.1, \\\n        192.0.2.3 192.0.2.9\nexports = /a\n";
+
+#[test]
+fn an_edit_keeps_every_byte() {
+    for (old, new) in [
+        ("", "[filer]\n*"),
+        ("[b]\nserver = b", "[b]\nserver = b\n\n[filer]\n*"),
+        ("[b]\nserver = b \\", "[b]\nserver = b \\\n\n[filer]\n*"),
+        ("[filer]\nserver = f\ntos = 8 \\\n", "[filer]\n# server = f\ntos = 8 \\\n\n*"),
+        (
+            "\u{feff}[Filer] ; 7\n Server=f # old\nlocal = a, \\\n b\ntos = 8\n\n# b\n[b]\nserver = b\n",
+            "\u{feff}[Filer] ; 7\n#  Server=f # old\n# local = a, \\\n#  b\ntos = 8\n*\n# b\n[b]\nserver = b\n",
+        ),
+    ] {
+        for end in ["\n", "\r\n", "\r"].into_iter().filter(|&end| end == "\n" || !old.is_empty()) {
+            let (old, new) = (old.replace('\n', end), new.replace('*', ADDED).replace('\n', end));
+            assert_eq!(String::from_utf8_lossy(&after_add(&[old.as_bytes()], "/a")[0]), new);
+        }
+    }
+    assert!(after_add(&[b"# M\xfcller\n"], "/a")[0].starts_with(b"# M\xfcller\n\n[filer]\n"));
+}
+
+#[test]
+fn an_edit_overrides_earlier_files_and_takes_any_export() {
+    let files = after_add(
+        &[CLEAN.as_bytes(), b"[FILER]\ntos = 8\n"],
+        "/a b,\"c\" #d\n[e]\\\u{e9}",
+    );
+    assert_eq!(files[0], CLEAN.as_bytes());
+    assert!(String::from_utf8_lossy(&files[1]).contains("\nremote =\nlocal =\n"));
 }

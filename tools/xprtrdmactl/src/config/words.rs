@@ -2,7 +2,7 @@
 
 //! The words of a list: addresses, ranges, subnets and names.
 
-use crate::host::Subnet;
+use crate::{host::Subnet, kernel::Pair, text};
 use anyhow::{bail, ensure, Context, Result};
 use serde::{Deserialize, Serialize};
 use std::{
@@ -19,6 +19,15 @@ const DASHES: [char; 2] = ['-', '\u{2013}'];
 pub enum Remote {
     Address(IpAddr),
     Name(String),
+}
+
+impl Display for Remote {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Name(name) => name.fmt(f),
+        }
+    }
 }
 
 impl Remote {
@@ -112,9 +121,12 @@ fn range(word: &str) -> Result<Option<(IpAddr, IpAddr)>> {
     Ok(Some((first, last)))
 }
 
+fn is_separator(c: char) -> bool {
+    c.is_whitespace() || ",;\"'".contains(c)
+}
+
 /// Commas and white space separate words, but not around the dash of a range.
 fn split(value: &str) -> Vec<String> {
-    let is_separator = |c: char| c.is_whitespace() || ",;\"'".contains(c);
     let mut words: Vec<String> = Vec::new();
     for word in value.split(is_separator).filter(|word| !word.is_empty()) {
         match words.last_mut() {
@@ -164,4 +176,47 @@ pub fn locals(value: &str) -> Result<Vec<Local>> {
         })
     };
     split(value).into_iter().map(local).collect()
+}
+
+/// `LOCAL REMOTE`, with commas between the pairs. The arrow that `status` prints may stay.
+pub fn pairs(value: &str) -> Result<Vec<Pair>> {
+    let mut pairs = Vec::new();
+    for group in value.split([',', ';']) {
+        for words in split(&group.replace("->", " ")).chunks(2) {
+            let end = |at: usize| address(words.get(at)?).filter(|&end| is_usable(end));
+            match (end(0), end(1)) {
+                (Some(local), Some(remote)) if local.is_ipv4() == remote.is_ipv4() => {
+                    pairs.push(Pair { local, remote })
+                }
+                _ => bail!(
+                    "'{}' is not a path; give this host's address and the server's, \
+                     as in 192.0.2.2 192.0.2.1",
+                    words.join(" ")
+                ),
+            }
+        }
+    }
+    Ok(pairs)
+}
+
+/// As in `fstab`, `\ooo` stands for a byte.
+pub fn exports(value: &str) -> Result<Vec<String>> {
+    let export = |word: &str| {
+        ensure!(
+            word.starts_with('/'),
+            "'{word}' is not an export; give its path on the server, with \\040 for a space"
+        );
+        Ok(text::from_bytes(&text::unescape(word.as_bytes())))
+    };
+    let words = value.split(is_separator).filter(|word| !word.is_empty());
+    words.map(export).collect()
+}
+
+/// The word that [`exports`] reads as `export`.
+pub fn for_export(export: &str) -> String {
+    let escaped = export.bytes().map(|byte| match byte {
+        _ if byte.is_ascii_alphanumeric() || b"/-._".contains(&byte) => char::from(byte).into(),
+        _ => format!("\\{byte:03o}"),
+    });
+    escaped.collect()
 }

@@ -1,41 +1,41 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Turns sections into entries: resolves the names, and pairs adapters with the server's addresses.
+//! What a section gives on this host: resolves its names, and pairs adapters with the server's addresses.
 
+pub mod entries;
 mod pairing;
 #[cfg(test)]
 mod tests;
 
 use crate::{
     config::{
-        words::{self, Local, Remote, MAX_PATHS},
-        List, Options, Section,
+        words::{self, Local, Remote},
+        List, Section,
     },
-    host::{Host, Interface},
-    kernel::{Pair, Status},
-    mounts::{split_source, Mount},
+    host::{self, Host, Interface},
+    kernel::Pair,
+    mounts::{self, split_source, Mount},
     parallel, text,
 };
-use anyhow::{bail, Result};
+use anyhow::Result;
 use pairing::{pair_up, Source};
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::{IpAddr, ToSocketAddrs},
 };
 
-/// The module's limits for `server`, and for the text of any file.
-const MAX_SERVERS: usize = 96;
-const MAX_TEXT_LEN: usize = 4000;
-
 /// The addresses of each name, or why it has none.
 pub type Names = BTreeMap<String, Result<BTreeSet<IpAddr>, String>>;
 
-#[derive(Debug)]
-pub struct Entry {
-    pub name: String,
+/// What the words of a section stand for at the moment.
+#[derive(Debug, Default)]
+pub struct Reach {
     pub servers: BTreeSet<IpAddr>,
+    /// The paths that it asks for.
     pub paths: BTreeSet<Pair>,
-    pub options: Options,
+    /// Those that it would have if all of `server` stood in for a missing `remote`, and all
+    /// adapters for a missing `local`.
+    pub candidates: BTreeSet<Pair>,
     /// What the section names and the host lacks. It may yet come.
     pub missing: Vec<String>,
     /// Its paths may only stand in for those of an adapter that has yet to come.
@@ -46,7 +46,10 @@ pub struct Entry {
 pub struct Facts {
     pub host: Host,
     pub names: Names,
+    /// What is mounted, and then each line of `fstab`, once for each address of its server.
     pub mounts: Vec<Mount>,
+    /// Gives the routing table's source for an address.
+    pub source_for: fn(IpAddr) -> Option<IpAddr>,
 }
 
 pub fn resolve(name: &str) -> Result<BTreeSet<IpAddr>, String> {
@@ -59,17 +62,69 @@ pub fn resolve(name: &str) -> Result<BTreeSet<IpAddr>, String> {
         .collect())
 }
 
-/// Asks for all at once, so that a name server that does not answer is waited for only once.
-pub fn resolve_all(sections: &[Section]) -> Names {
-    let remotes = sections
-        .iter()
-        .flat_map(|s| s.server.items.iter().chain(&s.remote.items));
-    let names: BTreeSet<_> = remotes.filter_map(Remote::name).collect();
-    let found = parallel::map(names.iter().copied(), resolve);
-    names.into_iter().map(str::to_owned).zip(found).collect()
-}
-
 impl Facts {
+    pub fn gather(sections: &[Section]) -> Result<Self> {
+        let host_of = |mount: &Mount| {
+            let host = split_source(&mount.source).0;
+            words::address(&host).map_or(Remote::Name(host), Remote::Address)
+        };
+        let fstab = mounts::in_fstab()?;
+        let hosts: Vec<_> = fstab.iter().map(host_of).collect();
+        let lists = sections.iter().flat_map(|s| [&s.server, &s.remote]);
+        let remotes = lists.flat_map(|list| &list.items);
+        let remotes = remotes.chain(hosts.iter().filter(|_| !sections.is_empty()));
+        let names: BTreeSet<_> = remotes.filter_map(Remote::name).collect();
+        // All at once, so that a name server that does not answer is waited for only once.
+        let found = parallel::map(names.iter().copied(), resolve);
+        let names: Names = names.into_iter().map(str::to_owned).zip(found).collect();
+
+        let mut mounts = mounts::mounted()?;
+        for (line, host) in fstab.into_iter().zip(hosts) {
+            let addresses = match host {
+                Remote::Address(address) => [address].into(),
+                Remote::Name(name) => names
+                    .get(&name)
+                    .cloned()
+                    .and_then(Result::ok)
+                    .unwrap_or_default(),
+            };
+            mounts.extend(addresses.into_iter().map(|address| Mount {
+                server: Some(address),
+                ..line.clone()
+            }));
+        }
+        Ok(Self {
+            host: Host::read()?,
+            names,
+            mounts,
+            source_for: host::routed_source,
+        })
+    }
+
+    pub fn mounts_of<'a>(
+        &'a self,
+        servers: &'a BTreeSet<IpAddr>,
+    ) -> impl Iterator<Item = &'a Mount> {
+        let is_ours = |mount: &&Mount| mount.server.is_some_and(|a| servers.contains(&a));
+        self.mounts.iter().filter(is_ours)
+    }
+
+    /// The path to `remote` that a mount without an entry would take, if it has RDMA.
+    pub fn routed(&self, remote: IpAddr) -> Option<Pair> {
+        let source = (self.source_for)(remote)?;
+        let local = match self.host.interface_with(source) {
+            Some(interface) => interface.is_usable().then_some(source)?,
+            // A temporary IPv6 address would not last, so the lasting one beside it stands in.
+            None => {
+                self.usable()
+                    .flat_map(|i| &i.addresses)
+                    .find(|a| a.contains(source))?
+                    .address
+            }
+        };
+        Some(Pair { local, remote })
+    }
+
     fn addresses(&self, list: &List<Remote>, missing: &mut Vec<String>) -> BTreeSet<IpAddr> {
         let mut addresses = BTreeSet::new();
         for remote in &list.items {
@@ -142,9 +197,42 @@ impl Facts {
         Ok(sources)
     }
 
-    pub fn entry(&self, section: &Section) -> Entry {
-        let mut missing = Vec::new();
-        let servers = self.addresses(&section.server, &mut missing);
+    /// The addresses under which the names in `server` are mounted. DNS may give each caller others.
+    fn mounted_by_name(&self, section: &Section) -> Vec<IpAddr> {
+        // Paths that come from DNS too may by now lead to another machine than the mounted one.
+        let has_fixed_paths = section.remote.items.iter().all(|r| r.name().is_none());
+        let is_ours = |mount: &&Mount| {
+            let name = Remote::Name(split_source(&mount.source).0);
+            has_fixed_paths && section.server.items.contains(&name)
+        };
+        let mounted = self.mounts.iter().filter(is_ours).filter_map(|m| m.server);
+        mounted.filter(|&a| words::is_usable(a)).collect()
+    }
+
+    /// A listed path counts even while its adapter is missing, so that it is shown as down.
+    fn listed(&self, list: &List<Pair>, reach: &mut Reach) {
+        let locals: BTreeSet<_> = list.items.iter().map(|pair| pair.local).collect();
+        for local in locals {
+            let lack = self.sources(0, &Local::Addresses(local, local)).err();
+            reach.missing.extend(lack.map(|why| list.origin.says(why)));
+        }
+        reach.paths = list.items.iter().copied().collect();
+        reach.candidates.clone_from(&reach.paths);
+    }
+
+    pub fn reach(&self, section: &Section) -> Reach {
+        let mut reach = Reach::default();
+        reach.servers = self.addresses(&section.server, &mut reach.missing);
+        if section.paths.items.is_empty() {
+            self.discover(section, &mut reach);
+        } else {
+            self.listed(&section.paths, &mut reach);
+        }
+        reach
+    }
+
+    fn discover(&self, section: &Section, reach: &mut Reach) {
+        let missing = &mut reach.missing;
         let (locals, mut sources, mut named) = (&section.local, Vec::new(), Vec::new());
         for (word, local) in locals.items.iter().enumerate() {
             match self.sources(word, local) {
@@ -170,11 +258,14 @@ impl Facts {
         }
 
         let (list, remotes) = match section.remote.items[..] {
-            [] => (&section.server, servers.clone()),
-            _ => (
-                &section.remote,
-                self.addresses(&section.remote, &mut missing),
-            ),
+            [] => {
+                let servers = reach.servers.iter().copied();
+                (
+                    &section.server,
+                    servers.chain(self.mounted_by_name(section)).collect(),
+                )
+            }
+            _ => (&section.remote, self.addresses(&section.remote, missing)),
         };
         let pair_with = |takes_default| {
             // Both families would give each link twice, and exports would have to admit both.
@@ -221,99 +312,12 @@ impl Facts {
                 }
             }
         }
-        Entry {
-            name: section.name.clone(),
-            servers,
-            paths,
-            options: section.options.clone(),
-            missing,
-            needs_default_route,
-        }
-    }
-
-    /// Other addresses by which the server of `section` is mounted, or may be.
-    fn aliases(&self, section: &Section, entry: &Entry) -> Vec<IpAddr> {
-        // DNS may give each caller another address of the server. But if the paths come from DNS
-        // too, they may by now lead to another machine than the one that is mounted.
-        let remotes = &section.remote.items;
-        let has_fixed_paths = !remotes.is_empty() && remotes.iter().all(|r| r.name().is_none());
-        let is_ours = |mount: &&Mount| {
-            let name = Remote::Name(split_source(&mount.source).0);
-            has_fixed_paths && section.server.items.contains(&name)
+        reach.paths = match (locals.items.is_empty(), section.has_remotes()) {
+            (false, _) => paths.clone(),
+            (true, true) => remotes.iter().filter_map(|&r| self.routed(r)).collect(),
+            // Without paths, the module leaves each mount to the routing table.
+            (true, false) => BTreeSet::new(),
         };
-        let mounted = self
-            .mounts
-            .iter()
-            .filter(is_ours)
-            .filter_map(|mount| mount.server);
-        let mounted = mounted.filter(|&address| words::is_usable(address));
-        mounted
-            .chain(entry.paths.iter().map(|path| path.remote))
-            .collect()
-    }
-
-    /// The entries for `sections`, beside those of `kernel` that were made by hand.
-    pub fn plan(&self, sections: &[Section], kernel: &Status) -> Result<Vec<Entry>> {
-        let mut entries: Vec<_> = sections.iter().map(|section| self.entry(section)).collect();
-        // A change of case in a section's name must not cost the entry its counters.
-        for entry in &mut entries {
-            let mut known = kernel.entries.iter().filter(|old| old.managed);
-            if let Some(old) =
-                known.find(|old| old.name.to_lowercase() == entry.name.to_lowercase())
-            {
-                entry.name.clone_from(&old.name);
-            }
-        }
-        let (mut mistakes, mut owners) = (Vec::new(), BTreeMap::new());
-        let foreign = || kernel.entries.iter().filter(|entry| !entry.managed);
-        for entry in foreign() {
-            let owner = format!("the entry '{}', which was made by other means,", entry.name);
-            owners.extend(entry.server.iter().map(|&server| (server, owner.clone())));
-        }
-
-        for (section, entry) in sections.iter().zip(&entries) {
-            if foreign().any(|other| other.name == entry.name) {
-                mistakes.push(section.origin.says(format_args!(
-                    "an entry '{}' was made by other means; remove that, or rename the section",
-                    entry.name
-                )));
-                continue;
-            }
-            for &server in &entry.servers {
-                if let Some(owner) = owners.insert(server, format!("[{}]", entry.name)) {
-                    mistakes.push(section.server.origin.says(format_args!(
-                        "{owner} has the server {server} already; keep only one of the two"
-                    )));
-                }
-            }
-            let (paths, servers) = (entry.paths.len(), entry.servers.len());
-            let excess = match text::join(&entry.paths, "\n").len() {
-                _ if paths > MAX_PATHS => format!("{paths} paths, and the most is {MAX_PATHS}"),
-                _ if servers > MAX_SERVERS => {
-                    format!("{servers} servers, and the most is {MAX_SERVERS}")
-                }
-                len if len >= MAX_TEXT_LEN => {
-                    format!("paths that take over {MAX_TEXT_LEN} bytes to write")
-                }
-                _ => continue,
-            };
-            mistakes.push(section.origin.says(format_args!(
-                "[{}] gives {excess}; list fewer addresses or adapters",
-                entry.name
-            )));
-        }
-        if !mistakes.is_empty() {
-            bail!(mistakes.join("\n"));
-        }
-
-        for (section, entry) in sections.iter().zip(&mut entries) {
-            for alias in self.aliases(section, entry) {
-                if entry.servers.len() < MAX_SERVERS && !owners.contains_key(&alias) {
-                    owners.insert(alias, String::new());
-                    entry.servers.insert(alias);
-                }
-            }
-        }
-        Ok(entries)
+        (reach.candidates, reach.needs_default_route) = (paths, needs_default_route);
     }
 }

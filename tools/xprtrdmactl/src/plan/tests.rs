@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 use super::*;
-use crate::{config, follow::Applied, host::tests::host, mounts};
+use crate::{applied::Applied, config, host::tests::host, kernel::Status, notes};
 
 const BOTH: &str = "192.0.2.2 192.0.2.1, 198.51.100.2 198.51.100.1";
 
@@ -22,6 +22,21 @@ fn facts() -> Facts {
             .map(|(name, found)| (name.to_owned(), found))
             .collect(),
         mounts: Vec::new(),
+        source_for: |remote| {
+            let interfaces = host().interfaces;
+            let has_route = |i: &&Interface| i.name != "mgmt" && i.has_route_to(remote);
+            let mut addresses = interfaces
+                .iter()
+                .find(has_route)
+                .unwrap_or(&interfaces[2])
+                .addresses
+                .iter();
+            Some(
+                addresses
+                    .find(|a| a.address.is_ipv4() == remote.is_ipv4())?
+                    .address,
+            )
+        },
     }
 }
 
@@ -29,10 +44,60 @@ fn sections(settings: &str) -> Vec<Section> {
     config::parse(&format!("[filer]\n{settings}")).unwrap()
 }
 
-fn paths(facts: &Facts, settings: &str) -> String {
-    let entry = facts.entry(&sections(settings)[0]);
-    assert_eq!(entry.missing, [""; 0], "{settings}");
-    text::join(entry.paths, ", ")
+fn candidates(facts: &Facts, settings: &str) -> String {
+    let reach = facts.reach(&sections(settings)[0]);
+    assert_eq!(reach.missing, [""; 0], "{settings}");
+    text::join(reach.candidates, ", ")
+}
+
+fn show(plan: &entries::Plan) -> String {
+    let show = |e: &entries::Entry| {
+        format!(
+            "{} {}: {}",
+            e.name,
+            text::join(&e.servers, ","),
+            text::join(&e.paths, ", ")
+        )
+    };
+    text::join(plan.entries.iter().map(show), "; ")
+}
+
+fn fresh(facts: &Facts, settings: &str) -> entries::Plan {
+    facts
+        .plan(&sections(settings), &[], &Status::default())
+        .unwrap()
+}
+
+/// The module's status once `plan` is in effect, with a mount of 192.0.2.1.
+fn in_effect(plan: &entries::Plan) -> Status {
+    let mut lines = Vec::new();
+    for entry in &plan.entries {
+        let (name, servers) = (&entry.name, text::join(&entry.servers, ","));
+        lines.push(format!(
+            "entry name={name} server={servers} transports=1 resend=any managed=1"
+        ));
+        lines.extend(entry.paths.iter().map(|Pair { local, remote }| {
+            format!("path local={local} remote={remote} state=up age=0 drained=0 transports=0 calls=0 bytes=0 errors=0 failovers=0")
+        }));
+    }
+    lines.push(
+        "transport id=1 switch=1 server=192.0.2.1 port=1 state=idle age=0 connects=1 sends=1"
+            .into(),
+    );
+    Status::parse(&lines.join("\n")).unwrap()
+}
+
+fn set_name(facts: &mut Facts, name: &str, addresses: &str) {
+    let addresses = addresses.split(' ').map(|a| a.parse().unwrap());
+    facts.names.insert(name.into(), Ok(addresses.collect()));
+}
+
+/// The name `two` has an address on each link, and the bond is a second port in the subnet of eth0.
+fn with_two_ports_in_a_subnet() -> Facts {
+    let mut facts = facts();
+    set_name(&mut facts, "two", "192.0.2.1 198.51.100.1");
+    facts.host.interfaces[6].addresses = vec!["192.0.2.3/24".parse().unwrap()];
+    facts
 }
 
 #[test]
@@ -55,7 +120,7 @@ fn adapters_are_paired_with_the_addresses_that_they_reach() {
             "203.0.113.2 203.0.113.7, 203.0.113.2 203.0.113.8",
         ),
     ] {
-        assert_eq!(paths(&facts(), settings), expected, "{settings}");
+        assert_eq!(candidates(&facts(), settings), expected, "{settings}");
     }
 }
 
@@ -91,11 +156,15 @@ fn what_the_host_lacks_is_named_with_its_line() {
             "conf:3: this host has no address 192.0.2.3;",
         ),
         (
+            "server = filer\npaths = 192.0.2.3 192.0.2.1",
+            "conf:3: this host has no address 192.0.2.3;",
+        ),
+        (
             "server = filer\nlocal = eth0 dual",
             "conf:3: dual has no route to any address",
         ),
     ] {
-        let missing = facts().entry(&sections(settings)[0]).missing;
+        let missing = facts().reach(&sections(settings)[0]).missing;
         assert!(
             missing.len() == 1 && missing[0].starts_with(message),
             "{missing:?}"
@@ -123,23 +192,47 @@ fn a_server_has_one_entry_and_an_entry_64_paths() {
             "conf:3: an entry 'hand' was made by other",
         ),
         (
-            "server = filer\nremote = 192.0.2.101-133",
+            "server = filer\nremote = 192.0.2.101-133\nlocal = eth0 eth1",
             "conf:1: [filer] gives 66 paths",
         ),
     ] {
         let error = facts
-            .plan(&sections(settings), &kernel)
+            .plan(&sections(settings), &[], &kernel)
             .unwrap_err()
             .to_string();
         assert!(error.starts_with(message), "{error}");
     }
-    let entries = facts
-        .plan(
-            &sections("server = 192.0.2.1\nremote = 192.0.2.8-9"),
-            &kernel,
-        )
-        .unwrap();
-    assert_eq!(text::join(&entries[0].servers, " "), "192.0.2.1 192.0.2.8");
+}
+
+#[test]
+fn nothing_is_guessed() {
+    for (settings, expected) in [
+        ("server = two", "filer 192.0.2.1,198.51.100.1: ".to_owned()),
+        (
+            "server = two\nremote = two",
+            format!("filer 192.0.2.1,198.51.100.1: {BOTH}"),
+        ),
+        (
+            "server = 192.0.2.1\nremote = two",
+            format!("filer 192.0.2.1: {BOTH}"),
+        ),
+        (
+            "server = two\nlocal = 192.0.2.0/24 eth1",
+            "filer 192.0.2.1: 192.0.2.2 192.0.2.1, 192.0.2.3 192.0.2.1; \
+             filer@198.51.100.1 198.51.100.1: 198.51.100.2 198.51.100.1"
+                .to_owned(),
+        ),
+        (
+            "server = 192.0.2.1\npaths = 192.0.2.3 192.0.2.1, 192.0.2.2 -> 192.0.2.9",
+            "filer 192.0.2.1: 192.0.2.2 192.0.2.9, 192.0.2.3 192.0.2.1".to_owned(),
+        ),
+    ] {
+        assert_eq!(
+            show(&fresh(&with_two_ports_in_a_subnet(), settings)),
+            expected,
+            "{settings}"
+        );
+    }
 }
 
 #[test]
@@ -148,9 +241,9 @@ fn a_mount_that_dns_no_longer_names_gets_only_paths_that_dns_has_not_chosen() {
     facts.mounts = mounts::parse(b"Filer:/a /a nfs4 rw,proto=rdma,addr=192.0.2.77 0 0\n");
     for (settings, applies) in [
         ("server = filer\nremote = 192.0.2.1", true),
-        ("server = filer", false),
+        ("server = filer\nremote = filer", false),
     ] {
-        let entries = facts.plan(&sections(settings), &Status::default()).unwrap();
+        let entries = fresh(&facts, settings).entries;
         assert_eq!(
             entries[0].servers.contains(&[192, 0, 2, 77].into()),
             applies
@@ -181,34 +274,163 @@ fn a_default_route_is_the_last_resort() {
             false,
         ),
     ] {
-        assert_eq!(paths(&facts, settings), expected, "{settings}");
+        assert_eq!(candidates(&facts, settings), expected, "{settings}");
         assert_eq!(
-            facts.entry(&sections(settings)[0]).needs_default_route,
+            facts.reach(&sections(settings)[0]).needs_default_route,
             needs_default_route
         );
     }
 }
 
 #[test]
-fn following_keeps_what_has_failed_and_drops_what_was_renumbered() {
-    let after = |change: fn(&mut Facts)| {
-        let mut now = facts();
-        change(&mut now);
-        Applied::new(Vec::new(), &facts()).fill_gaps(&mut now);
-        paths(&now, "server = filer")
+fn an_unchanged_section_loses_no_path() {
+    const SETTINGS: &str = "server = two\nremote = two";
+    let after = |settings: &str, change: fn(&mut Facts)| {
+        let mut facts = with_two_ports_in_a_subnet();
+        let kernel = in_effect(&fresh(&facts, SETTINGS));
+        change(&mut facts);
+        let plan = facts
+            .plan(&sections(settings), &sections(SETTINGS), &kernel)
+            .unwrap();
+        assert_eq!(plan.missing, [""; 0]);
+        show(&plan)
     };
+    let all = format!("filer 192.0.2.1,198.51.100.1: {BOTH}");
+    let changes: [fn(&mut Facts); 5] = [
+        |facts| facts.host.interfaces[1].addresses.clear(),
+        |facts| facts.host.interfaces[1].ports.clear(),
+        |facts| _ = facts.host.interfaces.remove(1),
+        |facts| _ = facts.names.insert("two".into(), Err("timed out".into())),
+        |facts| set_name(facts, "two", "198.51.100.1"),
+    ];
+    for change in changes {
+        assert_eq!(after(SETTINGS, change), all);
+        assert_eq!(after("tos = 8\nremote = Two\nserver = two", change), all);
+    }
     assert_eq!(
-        after(|facts| facts.host.interfaces[1].addresses.clear()),
-        BOTH
-    );
-    assert_eq!(after(|facts| facts.host.interfaces[1].ports.clear()), BOTH);
-    assert_eq!(after(|facts| _ = facts.host.interfaces.remove(1)), BOTH);
-    assert_eq!(
-        after(|facts| _ = facts.names.insert("filer".into(), Err("timed out".into()))),
-        BOTH
+        after(SETTINGS, |facts| {
+            facts.host.interfaces[1].addresses = vec!["198.51.100.5/24".parse().unwrap()];
+        }),
+        all.clone() + ", 198.51.100.5 198.51.100.1"
     );
     assert_eq!(
-        after(|facts| facts.host.interfaces[1].addresses = vec!["198.51.100.5/24".parse().unwrap()]),
-        "192.0.2.2 192.0.2.1, 198.51.100.5 198.51.100.1"
+        after("server = two\nremote = 192.0.2.1", |_| ()),
+        "filer 192.0.2.1,198.51.100.1: 192.0.2.2 192.0.2.1"
     );
+}
+
+#[test]
+fn late_adapters_do_not_join_the_addresses_of_a_name() {
+    let (mut early, sections) = (
+        with_two_ports_in_a_subnet(),
+        sections("server = two\nlocal = eth0 eth1"),
+    );
+    early.host.interfaces.clear();
+    let kernel = in_effect(&early.plan(&sections, &[], &Status::default()).unwrap());
+    assert_eq!(
+        show(&with_two_ports_in_a_subnet().plan(&sections, &sections, &kernel).unwrap()),
+        "filer 198.51.100.1: 198.51.100.2 198.51.100.1; filer@192.0.2.1 192.0.2.1: 192.0.2.2 192.0.2.1"
+    );
+}
+
+#[test]
+fn a_name_that_gives_its_addresses_in_turn() {
+    let (mut facts, sections) = (facts(), sections("server = turn\nlocal = eth0"));
+    let mut plan = entries::Plan::default();
+    for address in ["192.0.2.8", "192.0.2.7", "192.0.2.8"] {
+        set_name(&mut facts, "turn", address);
+        plan = facts.plan(&sections, &sections, &in_effect(&plan)).unwrap();
+    }
+    assert_eq!(
+        show(&plan),
+        "filer 192.0.2.8: 192.0.2.2 192.0.2.8; filer@192.0.2.7 192.0.2.7: 192.0.2.2 192.0.2.7"
+    );
+
+    let (sections, mut plan) = (
+        self::sections("server = 192.0.2.1\nremote = turn"),
+        Default::default(),
+    );
+    for host in 1..=70 {
+        set_name(&mut facts, "turn", &format!("192.0.2.{}", 100 + host));
+        plan = facts.plan(&sections, &sections, &in_effect(&plan)).unwrap();
+    }
+    assert_eq!(plan.entries[0].paths.len(), 64);
+    assert!(plan.warnings[0].contains("gives 65 paths, and the most is 64; it gets no more"));
+}
+
+#[test]
+fn an_address_goes_to_another_section_only_when_it_is_not_mounted() {
+    let (mut facts, sections) = (facts(), sections("server = a\n[other]\nserver = b"));
+    set_name(&mut facts, "a", "192.0.2.1 192.0.2.7 192.0.2.8");
+    set_name(&mut facts, "b", "192.0.2.9");
+    let kernel = in_effect(&facts.plan(&sections, &[], &Status::default()).unwrap());
+    set_name(&mut facts, "a", "192.0.2.8");
+    set_name(&mut facts, "b", "192.0.2.1 192.0.2.7 192.0.2.9");
+    assert_eq!(
+        show(&facts.plan(&sections, &sections, &kernel).unwrap()),
+        "filer 192.0.2.1,192.0.2.8: ; other 192.0.2.7,192.0.2.9: "
+    );
+}
+
+#[test]
+fn the_notes_give_the_lines_that_bring_the_paths_back() {
+    let facts = with_two_ports_in_a_subnet();
+    let mut settings = "server = two".to_owned();
+    for note in notes::on_section(&sections(&settings)[0], &facts) {
+        let line = note
+            .split_once("add '")
+            .unwrap()
+            .1
+            .split_once('\'')
+            .unwrap()
+            .0;
+        settings = format!("{settings}\n{line}");
+    }
+    assert_eq!(
+        text::join(&fresh(&facts, &settings).entries[0].paths, ", "),
+        "192.0.2.2 192.0.2.1, 192.0.2.3 192.0.2.1, 198.51.100.2 198.51.100.1"
+    );
+    for settings in [&settings, "server = 198.51.100.1"] {
+        assert_eq!(notes::on_section(&sections(settings)[0], &facts), [""; 0]);
+    }
+
+    let on_mount = |settings: &str, options: &str| {
+        let mounts = mounts::parse(format!("two:/a /a nfs rdma,{options} 0 0").as_bytes());
+        let entries = fresh(
+            &facts,
+            &format!("server = 192.0.2.1\nremote = two\n{settings}"),
+        )
+        .entries;
+        text::join(notes::on_mounts(&entries, &mounts), "")
+    };
+    assert!(on_mount("", "vers=4.0,addr=192.0.2.1").contains("add 'transports = 2' to [filer]"));
+    assert!(on_mount("", "vers=4.2,addr=198.51.100.1")
+        .contains("add ', 198.51.100.1' to its line 'server ='"));
+    assert_eq!(on_mount("", "vers=4.2,addr=192.0.2.1"), "");
+    assert_eq!(on_mount("transports = 1", "vers=3,addr=192.0.2.1"), "");
+}
+
+#[test]
+fn the_state_of_version_0_2_opens_without_its_resend() {
+    let list =
+        |items| format!(r#"{{"origin": {{"file": "conf", "line": 2}}, "items": [{items}]}}"#);
+    let json = format!(
+        r#"{{"sections": [{{"name": "filer", "origin": {{"file": "conf", "line": 1}},
+            "server": {}, "remote": {1}, "local": {1},
+            "options": {{"tos": null, "transports": null, "probe": null, "is_same_source": false}}}}],
+            "host": {{"interfaces": []}}, "names": {{}}}}"#,
+        list(r#"{"Name": "two"}"#),
+        list("")
+    );
+    let before = serde_json::from_str::<Applied>(&json).unwrap().sections;
+    let mut facts = with_two_ports_in_a_subnet();
+    let kernel = in_effect(&fresh(&facts, "server = two\nremote = two"));
+    // What that version has guessed stays while the module does, but serves no further address.
+    set_name(&mut facts, "two", "192.0.2.1 192.0.2.9");
+    let plan = facts.plan(&before, &before, &kernel).unwrap();
+    assert_eq!(
+        show(&plan),
+        format!("filer 192.0.2.1,198.51.100.1: {BOTH}; filer@192.0.2.9 192.0.2.9: ")
+    );
+    assert!(!plan.entries[0].options.resends_anywhere);
 }

@@ -7,10 +7,11 @@ mod print;
 mod tests;
 
 use crate::{
+    applied::Applied,
     host::Host,
     kernel::{Entry, Path, Status, Transport},
     mounts::{self, Mount},
-    VERSION,
+    notes, plan, text, VERSION,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -47,6 +48,8 @@ pub struct MountStatus<'a> {
     entry_name: Option<&'a str>,
     /// The number of session slots, if all were in use a moment ago.
     pub short_of_session_slots: Option<u64>,
+    /// Changes that wait for their own path.
+    pub held: u64,
     #[serde(skip)]
     pub entry: Option<&'a Entry>,
     /// Those of all mounts of its address and port.
@@ -65,11 +68,13 @@ fn state(paths: &[Path], transports: &[&Transport]) -> State {
     };
     let is_failing = transports.iter().any(|transport| transport.cause.is_some());
     let has_no_path = !paths.is_empty() && paths.iter().all(Path::is_faulty);
+    let is_holding = transports.iter().any(|transport| transport.held != 0);
     if transports.is_empty() {
         State::Unknown
     } else if (is_failing || has_no_path) && !transports.iter().any(is_working) {
         State::Down
-    } else if is_failing || paths.iter().any(|path| path.is_faulty() && !path.drained) {
+    } else if is_failing || is_holding || paths.iter().any(|path| path.is_faulty() && !path.drained)
+    {
         State::Degraded
     } else {
         State::Ok
@@ -84,6 +89,7 @@ pub fn all_mounts(kernel: &Status) -> Result<Vec<Mount>> {
         if !mounts.iter().any(|mount| is_of(mount, transport)) {
             mounts.push(Mount {
                 mount_point: "-".to_owned(),
+                directory: Default::default(),
                 source: SocketAddr::new(transport.server, transport.port).to_string(),
                 version: None,
                 server: Some(transport.server),
@@ -104,7 +110,7 @@ pub fn assess<'a>(kernel: &'a Status, mounts: &'a [Mount]) -> Vec<MountStatus<'a
         let transports: Vec<_> = kernel.transports.iter().filter(is_ours).collect();
         let entry = mount.server.and_then(|server| kernel.entry_for(server));
         let entry = entry.filter(|_| !transports.is_empty());
-        let has_sessions = !matches!(mount.version.as_deref(), Some("3" | "4.0"));
+        let has_sessions = !mount.lacks_sessions();
         let is_short = |t: &&&Transport| {
             has_sessions && t.slot_shortage_age.is_some_and(|age| age <= SHORTAGE_AGE)
         };
@@ -116,11 +122,28 @@ pub fn assess<'a>(kernel: &'a Status, mounts: &'a [Mount]) -> Vec<MountStatus<'a
                 .iter()
                 .find(is_short)
                 .and_then(|t| t.session_slots),
+            held: transports.iter().map(|transport| transport.held).sum(),
             entry,
             transports,
         }
     };
     mounts.iter().map(assess).collect()
+}
+
+fn all_notes(kernel: &Status, mounts: &[Mount]) -> Vec<String> {
+    let mut notes = match Applied::load() {
+        // The state outlasts the module.
+        _ if kernel.entries.iter().all(|entry| !entry.managed) => Vec::new(),
+        Ok(applied) => applied.remarks(),
+        Err(error) => vec![format!("{error:#}")],
+    };
+    let entries: Vec<_> = kernel
+        .entries
+        .iter()
+        .map(plan::entries::Entry::from)
+        .collect();
+    notes.extend(notes::on_mounts(&entries, mounts));
+    notes
 }
 
 pub fn run(json: bool, out: &mut String) -> Result<u8> {
@@ -129,6 +152,7 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
         tool_version: &'a str,
         module_version: Option<&'a str>,
         mounts: &'a [MountStatus<'a>],
+        notes: &'a [String],
         #[serde(flatten)]
         kernel: &'a Status,
     }
@@ -141,6 +165,7 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
     }
     let (kernel, elapsed) = (Status::read()?, started.elapsed());
     let mounts = all_mounts(&kernel)?;
+    let notes = all_notes(&kernel, &mounts);
     let mounts = assess(&kernel, &mounts);
     let module_version = fs::read_to_string(MODULE_VERSION).ok();
     let module_version = module_version.as_deref().map(str::trim);
@@ -149,6 +174,7 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
             tool_version: VERSION,
             module_version,
             mounts: &mounts,
+            notes: &notes,
             kernel: &kernel,
         })?;
         out.push('\n');
@@ -160,6 +186,9 @@ pub fn run(json: bool, out: &mut String) -> Result<u8> {
             host: &Host::read()?,
         };
         printer.print(&mounts, out)?;
+        for note in &notes {
+            *out += &format!("Note: {}\n", text::printable(note));
+        }
         let module_version = module_version.unwrap_or("unknown");
         *out += &format!("Versions: module {module_version}, xprtrdmactl {VERSION}\n");
     }

@@ -75,6 +75,39 @@ fn summary(mount: &MountStatus<'_>) -> String {
     summary
 }
 
+/// Says which changes wait for which path, and what ends that.
+fn print_held(mount: &MountStatus<'_>, out: &mut String) -> fmt::Result {
+    let mut by_pair = BTreeMap::<_, (u64, u64)>::new();
+    for transport in &mount.transports {
+        if let (Some(local), Some(remote)) = (transport.held_local, transport.held_remote) {
+            let (count, age) = by_pair.entry(Pair { local, remote }).or_default();
+            *count += transport.held;
+            *age = transport.held_age.unwrap_or(0).max(*age);
+        }
+    }
+    for (pair, &(count, age)) in &by_pair {
+        let (changes, pair) = (text::count(count as usize, "change"), pair.arrow());
+        writeln!(
+            out,
+            "  waiting: {changes} for the path {pair}, {}",
+            since(age)
+        )?;
+    }
+    if by_pair.is_empty() {
+        return Ok(());
+    }
+    writeln!(out, "  A change that was sent waits for its own path, so that it does not run twice. Repair the path.")?;
+    let release = match mount.entry {
+        None => return Ok(()),
+        Some(entry) if entry.resend == "any" => "As 'resend = any' is set, nothing else is needed",
+        Some(entry) if entry.managed => {
+            "Or take the path out of its section, or add 'resend = any', and run 'xprtrdmactl apply'"
+        }
+        Some(_) => "Or take the path out of the entry's file paths, or write any to its file resend",
+    };
+    writeln!(out, "  {release}:\n  the change takes another path 65 s after its connection ended, and may then run twice.")
+}
+
 impl Printer<'_> {
     fn row(&self, pair: Pair, state: &str, details: String) -> [String; 5] {
         let (adapter, remote) = (
@@ -180,6 +213,7 @@ impl Printer<'_> {
                 writeln!(out, "{}", text::printable(&line))?;
             }
             self.print_paths(group[0].entry, &group[0].transports, out)?;
+            print_held(group[0], out)?;
             if let Some(slots) = group
                 .iter()
                 .find_map(|status| status.short_of_session_slots)

@@ -7,6 +7,7 @@ const MOUNTS: &[u8] = b"filer:/export /mnt/a\\040\"b\\012\\134\xff nfs4 rw,vers=
 filer:/export /mnt/tcp nfs4 rw,vers=4.2,proto=tcp,addr=192.0.2.1 0 0";
 const DOWN: &str = "down cause=retries exceeded; check";
 const CONNECTED: &str = "connected local=192.0.2.2 remote=192.0.2.1 path=listed";
+const HOLDING: &str = "held=3 held_local=198.51.100.2 held_remote=198.51.100.1 held_age=70";
 const FAILING: &str = "connecting cause=no answer";
 
 /// Each argument is a state, and what follows it on the line.
@@ -31,6 +32,12 @@ fn the_state_of_a_mount() {
         ("up", "down drained", CONNECTED, State::Ok),
         ("up", DOWN, CONNECTED, State::Degraded),
         ("up", "refused", "idle", State::Degraded),
+        (
+            "up",
+            "down drained",
+            &format!("{CONNECTED} {HOLDING}"),
+            State::Degraded,
+        ),
         ("up", "up", FAILING, State::Down),
         (DOWN, DOWN, CONNECTED, State::Down),
     ] {
@@ -84,4 +91,52 @@ fn names_stay_text_in_labels() {
     ] {
         assert!(text.lines().any(|written| written == line), "{text}");
     }
+}
+
+#[test]
+fn held_changes_are_shown_with_what_releases_them() {
+    let mut kernel = kernel(
+        "up",
+        DOWN,
+        &format!("{CONNECTED} {HOLDING} cause=no answer"),
+    );
+    kernel.entries[0].resend = "same-source".into();
+    let (mounts, mut out) = (mounts::parse(MOUNTS), String::new());
+    let printer = print::Printer {
+        kernel: &kernel,
+        earlier: &kernel,
+        elapsed: INTERVAL,
+        host: &host(),
+    };
+    printer.print(&assess(&kernel, &mounts), &mut out).unwrap();
+    for part in [
+        "waiting: 3 changes for the path 198.51.100.2 -> 198.51.100.1, since ",
+        "Repair the path",
+        "take the path out of its section, or add 'resend = any'",
+        "65 s after its connection ended, and may then run twice",
+    ] {
+        assert!(out.contains(part), "{out}");
+    }
+    let json = &serde_json::to_value(&kernel).unwrap()["transports"][0];
+    for field in HOLDING.split(' ') {
+        let (key, value) = field.split_once('=').unwrap();
+        assert_eq!(json[key].to_string().trim_matches('"'), value);
+    }
+    let metrics = metrics::format(Some(&kernel), &mounts).unwrap();
+    assert!(metrics
+        .lines()
+        .any(|l| l.contains("mount_held_calls{") && l.ends_with(" 3")));
+}
+
+#[test]
+fn an_entry_that_was_made_by_hand_gets_its_own_remedy() {
+    let mut kernel = kernel("up", "up", CONNECTED);
+    let mounts = mounts::parse(b"filer:/a /a nfs rdma,vers=3,addr=192.0.2.1 0 0");
+    kernel.entries[0].managed = false;
+    assert_eq!(all_notes(&kernel, &mounts), [""; 0]);
+    let line = "entry name=a server=192.0.2.1 transports=2 transports_set=0 resend=any managed=0";
+    kernel.entries[0].transports_set = Status::parse(line).unwrap().entries[0].transports_set;
+    assert!(
+        all_notes(&kernel, &mounts)[0].contains("write 2 to /sys/kernel/config/xprtrdma_rust/a")
+    );
 }

@@ -46,3 +46,24 @@ unconfigure() {
 	rm -rf "$CONF" "$CONF.d"
 	xprtrdmactl apply >/dev/null
 }
+
+# expect_entry NAME "SERVER..." [PATH...]
+expect_entry() {
+	local IFS=$'\n'
+	expect "the servers of $1" "$(<"$CONFIGFS/$1/server")" = "${2// /$'\n'}"
+	expect "the paths of $1" "$(<"$CONFIGFS/$1/paths")" = "${*:3}"
+}
+
+# export_to ADDRESS OPTIONS: sets what ADDRESS may do in /only.
+export_to() {
+	on_server "exportfs -o no_root_squash,no_subtree_check,fsid=7,$2 $1:/only && exportfs -f"
+}
+
+# export_only VERSION: makes the export /only, which admits only CLIENT1, and puts it in fstab.
+export_only() {
+	on_server "mount --mkdir -t tmpfs -o mode=1777 only /srv/only"
+	defer on_server "exportfs -r && exportfs -f && umount -l /srv/only"
+	touch /etc/fstab
+	set_value /etc/fstab "$SERVER:/only /only nfs rdma,vers=$1 0 0"
+	export_to "$CLIENT1" rw
+}
