@@ -36,10 +36,9 @@ show cat /sys/kernel/debug/xprtrdma_rust/xprt-*
 printf '\n32 MiB went to the server and back over RDMA, through xprtrdma_rust, and match.\n'
 
 show umount /mnt
-printf '%s\n' "[filer]" "server = filer" | show tee /etc/xprtrdma_rust.conf
-show xprtrdmactl apply
-show xprtrdmactl check "filer:$EXPORT"
-show mount -o rdma "filer:$EXPORT" /mnt
+show xprtrdmactl add "filer:$EXPORT"
+show cat /etc/xprtrdma_rust.conf
+show mount -o rdma,vers=4.2 "filer:$EXPORT" /mnt
 
 printf '\n# A second copy starts. Halfway through, link 1 silently drops everything.\n'
 {
