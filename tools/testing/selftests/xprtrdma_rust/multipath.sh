@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Which path a connection takes. failover.sh changes that under load.
-# labs: debug
+# labs: debug:3
 source "$(dirname "$0")/lib.sh"
 source "$LIB/links.sh"
 source "$LIB/log.sh"
@@ -25,6 +25,7 @@ received() {
 spread() {
 	local before=("$(received eth0)" "$(received eth1)") link
 	new_entry "${1//[][]/}" "$3" "$4"
+	clear_log
 	nfs_mount_several 3 4 "$2" "$1"
 	await_connections 2 "$4" with_call
 	await_connections 2 "$3" with_call
@@ -35,8 +36,7 @@ spread() {
 	expect_path "$3" transports -eq 2
 	expect_path "$4" bytes -ge 524288
 	expect_path "$4" calls -ge 2
-	expect_path "$3" errors -eq 0
-	expect_path "$4" errors -eq 0
+	expect_logged "connection lost" -eq 0
 	nfs_unmount reconnected
 	expect_path "$3" transports -eq 0
 }
