@@ -15,6 +15,8 @@ installing() {
 	expect "the C client's setting" "$(sysctl -n sunrpc.rdma_slot_table_entries)" -eq 100
 	mounts_with rust
 	expect_one_version
+	expect "the tool that the module needs" "$(dpkg-query -Wf '${Breaks}' xprtrdma-rust-dkms)" = \
+		"xprtrdmactl (<< $(modinfo -F version xprtrdma_rust))"
 	expect "kernel sources left by the build" "$(find /var/lib/dkms -name .kernels)" = ""
 	expect "who signed the module" "$(modinfo -F signer xprtrdma_rust)" = "DKMS module signing key"
 }
