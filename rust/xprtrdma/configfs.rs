@@ -64,14 +64,7 @@ impl GroupOperations for Root {
         let handle = EntryHandle::new(&CHECKER.get().ok_or(ENODEV)?.table, name)?;
         let directory = try_pin_init!(Directory {
             handle,
-            server <- new_mutex!(Writer::new()),
-            paths <- new_mutex!(Writer::new()),
-            tos <- new_mutex!(Writer::new()),
-            resend <- new_mutex!(Writer::new()),
-            transports <- new_mutex!(Writer::new()),
-            probe <- new_mutex!(Writer::new()),
-            drain <- new_mutex!(Writer::new()),
-            managed <- new_mutex!(Writer::new()),
+            writers <- new_mutex!(Writers::default()),
         });
         Ok(Group::new(name.try_into()?, item_type, directory))
     }
@@ -81,21 +74,19 @@ impl GroupOperations for Root {
 pub(crate) struct Directory {
     handle: EntryHandle,
     #[pin]
-    server: Mutex<Writer<Server>>,
-    #[pin]
-    paths: Mutex<Writer<Paths>>,
-    #[pin]
-    tos: Mutex<Writer<Tos>>,
-    #[pin]
-    resend: Mutex<Writer<Resend>>,
-    #[pin]
-    transports: Mutex<Writer<Transports>>,
-    #[pin]
-    probe: Mutex<Writer<Probe>>,
-    #[pin]
-    drain: Mutex<Writer<Drain>>,
-    #[pin]
-    managed: Mutex<Writer<Managed>>,
+    writers: Mutex<Writers>,
+}
+
+#[derive(Default)]
+struct Writers {
+    server: Writer<Server>,
+    paths: Writer<Paths>,
+    tos: Writer<Tos>,
+    resend: Writer<Resend>,
+    transports: Writer<Transports>,
+    probe: Writer<Probe>,
+    drain: Writer<Drain>,
+    managed: Writer<Managed>,
 }
 
 macro_rules! attribute {
@@ -109,7 +100,7 @@ macro_rules! attribute {
             }
 
             fn store(this: &Self, bytes: &[u8]) -> Result {
-                this.$field.lock().write(&this.handle, bytes)
+                this.writers.lock().$field.write(&this.handle, bytes)
             }
         }
     };

@@ -84,7 +84,7 @@ pub(crate) fn fail_at_once(xprt: &SendLocked<'_, RdmaTransport>, cause: Cause) -
 /// Has `xprt` share what it knows of `server` with its mount's first transport, if that goes there too.
 fn join_mount(xprt: &Xprt<RdmaTransport>, server: SocketAddr) -> Result {
     let supervisor = xprt.supervisor();
-    let has_moved = supervisor.with(|guarded| guarded.machine.server()) != server;
+    let has_moved = supervisor.with(|guarded| guarded.machine.server) != server;
     if !has_moved && (xprt.is_main() || xprt.counters().connects != 0) {
         return Ok(());
     }
@@ -95,7 +95,7 @@ fn join_mount(xprt: &Xprt<RdmaTransport>, server: SocketAddr) -> Result {
     let first = transports.iter().filter(|other| is_first(other)).last();
     let mount = first.and_then(|first| {
         let supervisor = first.supervisor();
-        supervisor.with(|its| (its.machine.server() == server).then(|| its.mount.clone()))
+        supervisor.with(|its| (its.machine.server == server).then(|| its.mount.clone()))
     });
     drop(transports);
 

@@ -63,10 +63,10 @@ fn show_paths(table: &Arc<Table>, f: &mut Formatter<'_>) -> fmt::Result {
 
 fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
     f.write_fmt(fmt!("entry: {}\n", &*entry.name))?;
-    for server in entry.servers() {
+    for server in &entry.servers {
         writeln!(f, "server: {server}")?;
     }
-    for path in entry.paths() {
+    for path in &entry.paths {
         let seen = path.snapshot();
         f.write_fmt(fmt!(
             "path: {} state={} transports={} calls={} bytes={} failovers={}",

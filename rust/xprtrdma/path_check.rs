@@ -9,10 +9,7 @@ use crate::{
     path_test::tester::Tester,
     proto::{
         path_list::Pair,
-        recovery::{
-            path_test::{Outcome, PATIENCE},
-            round::Failure,
-        },
+        recovery::{path_test::PATIENCE, round::Failure},
     },
 };
 use core::net::SocketAddr;
@@ -82,12 +79,7 @@ impl PathChecker {
             signal: Signal::new()?,
         };
         let path = Path::new(pair)?;
-        let mut link = tester
-            .connect(&path, PATIENCE)
-            .map_err(|outcome| match outcome {
-                Outcome::Failed(_, cause) => cause,
-                _ => ConnectError::Unreachable.into(),
-            })?;
+        let mut link = tester.connect(&path, PATIENCE)?;
         match tester.loses_large_packets(&path, &mut link, None, true)? {
             true => Err(Cause::LosesCalls),
             false => Ok(()),

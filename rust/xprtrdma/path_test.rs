@@ -8,7 +8,7 @@ pub(crate) mod tester;
 
 use self::{
     test_link::TestLink,
-    tester::{failed, Tester},
+    tester::{failed, Link, Tester},
 };
 use crate::{
     cause::Cause,
@@ -42,28 +42,25 @@ impl Drop for PathTester {
     /// The transport is being destroyed, and its last test is over.
     fn drop(&mut self) {
         self.0.supervisor().update(&self.0, |guarded, cx| {
-            guarded.machine.leave(guarded.machine.server(), cx);
+            guarded.machine.leave(guarded.machine.server, cx);
         });
     }
 }
 
 fn test_paths(xprt: &Xprt<RdmaTransport>) -> Result {
     let (supervisor, tester) = (xprt.supervisor(), Tester::new(xprt)?);
-    let (mut paths, mut roles) = (
-        KVec::with_capacity(BATCH, GFP_KERNEL)?,
-        [Role::default(); BATCH],
-    );
+    let mut paths = KVec::with_capacity(BATCH, GFP_KERNEL)?;
+    let mut roles = KVec::with_capacity(BATCH, GFP_KERNEL)?;
     // A test gives way to the transport's own connecting, and to its destruction.
     let closes = xprt.stats().closes.get();
     let is_wanted = || {
         let is_connecting = xprt.has_tasks() && xprt.with_connection(|_| ()).is_none();
         closes == xprt.stats().closes.get() && !is_connecting
     };
-    let mut places = roles.iter_mut();
     let test = supervisor.update(xprt, |guarded, cx| {
         guarded.machine.plan_test(cx, |path, role| {
             let _ = paths.push_within_capacity(path.clone());
-            places.next().into_iter().for_each(|place| *place = role);
+            let _ = roles.push_within_capacity(role);
         })
     });
 
@@ -76,7 +73,7 @@ fn test_paths(xprt: &Xprt<RdmaTransport>) -> Result {
         let identify = || tester.identify(&test, &mut link, &mut reference, PATIENCE);
         Ok::<_, Error>(Outcome::Passed(role.identify.then(identify)))
     };
-    let mut report = |index: usize, link: Result<TestLink, Outcome<Cause>>| {
+    let mut report = |index: usize, link: Link| {
         let (Some(path), Some(&role)) = (paths.get(index), roles.get(index)) else {
             return;
         };
@@ -91,10 +88,8 @@ fn test_paths(xprt: &Xprt<RdmaTransport>) -> Result {
             guarded.machine.tested(&test, (path, role), outcome, cx);
         });
     };
-    if tester
-        .connect_each(&paths, PATIENCE, &is_wanted, &mut report)
-        .is_err()
-    {
+    let started = tester.connect_each(&paths, PATIENCE, &is_wanted, &mut report);
+    if started.is_err() {
         (0..paths.len()).for_each(|index| report(index, Err(Outcome::Cancelled)));
     }
     supervisor.update(xprt, |guarded, cx| guarded.reconsider(xprt, cx));
@@ -114,12 +109,9 @@ pub(crate) fn check(
         return Ok(None);
     };
     let tester = Tester::new(xprt)?;
-    let mut link = tester
-        .connect(path, PATIENCE)
-        .map_err(|outcome| match outcome {
-            Outcome::Failed(_, cause) => cause,
-            _ => Cause::Unproven,
-        })?;
+    // The path has just connected, so it is not to blame.
+    let link = tester.connect(path, PATIENCE);
+    let mut link = link.map_err(|_| Cause::Unproven)?;
     let comparison = tester.identify(&test, &mut link, &mut None, PATIENCE_IN_CHECK);
     match supervisor.update(xprt, |guarded, cx| {
         guarded.machine.checked(&test, path, comparison, cx)

@@ -217,7 +217,7 @@ impl Supervisor {
         // An NFSv3 data server's addresses come from the layout, and may each be another server.
         let destination = (!xprt.has_connect_timeout()).then(|| Destination {
             namespace: xprt.net().id(),
-            server: self.with(|g| g.machine.server().ip().to_canonical()),
+            server: self.with(|g| g.machine.server.ip().to_canonical()),
         });
         self.table.consult(destination, |entry| {
             let (mut guarded, now) = (self.guarded.lock(), self.now());

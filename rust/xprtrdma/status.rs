@@ -126,8 +126,8 @@ fn seconds_since(when: Instant<BootTime>) -> i64 {
 
 fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
     write!(f, "entry name={}", Escaped(&entry.name))?;
-    addresses(f, "server", entry.servers())?;
-    addresses(f, "drain", entry.drained())?;
+    addresses(f, "server", &entry.servers)?;
+    addresses(f, "drain", &entry.drained)?;
     write!(f, " transports={}", entry.terms().transports(true))?;
     write!(
         f,
@@ -139,7 +139,7 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
     optional(f, "probe", entry.probe)?;
     writeln!(f, " managed={}", entry.managed.unwrap_or(0))?;
 
-    for path in entry.paths() {
+    for path in &entry.paths {
         let (pair, seen) = (path.pair, path.snapshot());
         write!(f, "path local={} remote={}", pair.local, pair.remote)?;
         f.write_fmt(fmt!(" state={}", seen.state_name()))?;

@@ -144,7 +144,7 @@ impl sunrpc::Transport for RdmaTransport {
         xprt.set_max_payload(conn.params().max_payload);
         xprt.attach(endpoint);
         state.conn = Some(conn);
-        let is_multipath = xprt.supervisor().with(|g| g.machine.is_multipath());
+        let is_multipath = xprt.supervisor().with(|g| g.machine.is_multipath);
         state.needs_binding = is_multipath && xprt.serves_callbacks();
         xprt.reporter().connected();
         Ok(())

@@ -66,7 +66,7 @@ impl Watchdog {
 /// listen. Unlike a probe, that cannot end the connection.
 fn is_reachable(conn: &Connection) -> Result<bool, Cause> {
     let (xprt, signal) = (conn.xprt(), Signal::new()?);
-    let mut server = xprt.supervisor().with(|guarded| guarded.machine.server());
+    let mut server = xprt.supervisor().with(|guarded| guarded.machine.server);
     server.set_port(0);
     let deadline = xprt.supervisor().now() + ANSWER_TIME;
     let wait = || {

@@ -17,22 +17,24 @@ pub(crate) struct Writer<V> {
     refused: Option<Error>,
 }
 
-impl<V: Value> Writer<V> {
-    pub(crate) fn new() -> Self {
+impl<V> Default for Writer<V> {
+    fn default() -> Self {
         Self {
             text: KVec::new(),
             earlier: None,
             refused: None,
         }
     }
+}
 
+impl<V: Value> Writer<V> {
     pub(crate) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
         let file = [SUBSYSTEM, &handle.name, V::FILE];
         let position = write_position(file);
         match (position, self.refused) {
             (Position::Continued, Some(error)) => return Err(error),
             (Position::Continued, None) => {}
-            _ => *self = Self::new(),
+            _ => *self = Self::default(),
         }
 
         let Err(refusal) = self.apply(handle, position, bytes) else {

@@ -11,11 +11,13 @@ use kernel::prelude::*;
 
 pub(crate) struct Writer<V>(PhantomData<V>);
 
-impl<V: Value> Writer<V> {
-    pub(crate) fn new() -> Self {
+impl<V> Default for Writer<V> {
+    fn default() -> Self {
         Self(PhantomData)
     }
+}
 
+impl<V: Value> Writer<V> {
     pub(crate) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
         check_len(bytes.len())
             .and_then(|()| V::parse(bytes, handle, None))

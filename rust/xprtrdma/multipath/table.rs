@@ -36,10 +36,10 @@ pub(crate) struct Destination {
 pub(crate) struct Entry {
     pub(crate) name: CString,
     pub(crate) namespace: NamespaceId,
-    servers: Addresses,
-    paths: Paths,
+    pub(crate) servers: Addresses,
+    pub(crate) paths: Paths,
     /// A path is drained if either of its addresses is here.
-    drained: Addresses,
+    pub(crate) drained: Addresses,
     pub(crate) tos: Option<u8>,
     pub(crate) resend: Resend,
     pub(crate) transports: Option<u8>,
@@ -50,18 +50,6 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn servers(&self) -> &[IpAddr] {
-        &self.servers
-    }
-
-    pub(crate) fn paths(&self) -> &Paths {
-        &self.paths
-    }
-
-    pub(crate) fn drained(&self) -> &[IpAddr] {
-        &self.drained
-    }
-
     pub(super) fn replace_paths(&mut self, paths: Paths) -> Paths {
         let old = mem::replace(&mut self.paths, paths);
         self.mark_drained();

@@ -111,7 +111,7 @@ impl Value for Server {
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        show_addresses(entry.servers(), out)
+        show_addresses(&entry.servers, out)
     }
 }
 
@@ -129,7 +129,7 @@ impl Value for Drain {
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        show_addresses(entry.drained(), out)
+        show_addresses(&entry.drained, out)
     }
 }
 
@@ -195,7 +195,7 @@ impl Value for Paths {
         Ok(handle.with_entry(|entry| {
             let mut paths = Self::new();
             for pair in pairs {
-                let mut known = [Some(entry.paths()), earlier]
+                let mut known = [Some(&entry.paths), earlier]
                     .into_iter()
                     .flatten()
                     .flatten();
@@ -211,7 +211,7 @@ impl Value for Paths {
     }
 
     fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        let mut paths = entry.paths().iter();
+        let mut paths = entry.paths.iter();
         paths.try_for_each(|path| writeln!(out, "{}", path.pair))
     }
 }

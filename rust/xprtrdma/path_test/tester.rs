@@ -32,7 +32,7 @@ use kernel_ext::{
 const CHECK_PERIOD: Millis = 250;
 
 /// A connection, or the outcome of a path over which none was made.
-type Link = Result<TestLink, Outcome<Cause>>;
+pub(super) type Link = Result<TestLink, Outcome<Cause>>;
 
 pub(crate) struct Tester<'a> {
     pub(crate) table: &'a Table,
@@ -52,7 +52,7 @@ pub(crate) fn failed(cause: impl Into<Cause>) -> Outcome<Cause> {
 impl<'a> Tester<'a> {
     pub(crate) fn new(xprt: &'a Xprt<RdmaTransport>) -> Result<Self> {
         let supervisor = xprt.supervisor();
-        let (server, tos) = supervisor.update(xprt, |g, cx| (g.machine.server(), cx.entry.tos));
+        let (server, tos) = supervisor.update(xprt, |g, cx| (g.machine.server, cx.entry.tos));
         Ok(Self {
             table: supervisor.table(),
             net: xprt.net(),
@@ -128,12 +128,13 @@ impl<'a> Tester<'a> {
         Ok(None)
     }
 
-    pub(crate) fn connect(&self, path: &Arc<Path>, patience: Millis) -> Link {
-        let mut result = Err(Outcome::Cancelled);
-        let paths = slice::from_ref(path);
-        (self.connect_each(paths, patience, &|| true, &mut |_, link| result = link))
-            .map_err(failed)?;
-        result
+    pub(crate) fn connect(&self, path: &Arc<Path>, patience: Millis) -> Result<TestLink, Cause> {
+        let (paths, mut result) = (slice::from_ref(path), Err(Outcome::Silent));
+        self.connect_each(paths, patience, &|| true, &mut |_, link| result = link)?;
+        result.map_err(|outcome| match outcome {
+            Outcome::Failed(_, cause) => cause,
+            _ => ConnectError::Unreachable.into(),
+        })
     }
 
     /// With `echo`, it also has the other side send packets of full size.
@@ -161,7 +162,7 @@ impl<'a> Tester<'a> {
         &self,
         test: &Test<Arc<Path>>,
         link: &mut TestLink,
-        reference: &mut Option<Link>,
+        reference: &mut Option<Result<TestLink, Cause>>,
         patience: Millis,
     ) -> Comparison {
         let Some(question) = &test.question else {

@@ -143,7 +143,7 @@ struct Connection<P> {
 pub(crate) struct Recovery<P: Path> {
     /// Stands for whatever the routing table chooses.
     routed: P,
-    server: SocketAddr,
+    pub(crate) server: SocketAddr,
     /// The local address that the routing table has for the server.
     source: Option<IpAddr>,
     /// Where the transport belongs. Its connection may not have moved there yet.
@@ -153,7 +153,7 @@ pub(crate) struct Recovery<P: Path> {
     /// The path that calls are waiting to be sent over again, and when that lapses.
     wanted: Option<(Pair, Millis)>,
     pub(crate) has_backchannel: bool,
-    is_multipath: bool,
+    pub(crate) is_multipath: bool,
     wants_question: bool,
     /// Whether it has seen a call that only the mounted address is sure to take.
     keeps_to_mounted: bool,
@@ -197,14 +197,6 @@ impl<P: Path> Recovery<P> {
 
     pub(crate) fn assigned(&self) -> Option<&P> {
         self.assigned.as_ref()
-    }
-
-    pub(crate) fn is_multipath(&self) -> bool {
-        self.is_multipath
-    }
-
-    pub(crate) fn server(&self) -> SocketAddr {
-        self.server
     }
 
     /// The transport is being destroyed, or leaves the mount of `cx` for one at `server`.

@@ -163,7 +163,7 @@ impl Transport {
             is_probing: false,
             request: None,
         });
-        if self.recovery.has_backchannel && self.recovery.is_multipath() {
+        if self.recovery.has_backchannel && self.recovery.is_multipath {
             let bind = around.nfs.call(Operation::Bind);
             around.network.send(id, CLIENT, bind.message(), now);
         }
