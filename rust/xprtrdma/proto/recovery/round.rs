@@ -21,8 +21,8 @@ use core::mem::replace;
 const HEAD_START: Millis = 1_000;
 /// Also the head start of a path that is down.
 const BATCH_PAUSE: Millis = 250;
-/// The longest that a path goes without a new request, except on iWARP.
-const REQUEST_PERIOD: Millis = 10_000;
+/// How often rdma_cm repeats a request on RoCE.
+const REPEAT_PERIOD: Millis = 4_600;
 
 /// What a failure to connect shows. Of several, tasks are told the last in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,16 +162,22 @@ impl Round {
             attempts.backoff.until = now + BATCH_PAUSE;
         };
 
+        let is_down = attempts.path.with(|state| state.is_down());
+        // A server that has vanished then hears of us twice as often. A busy one is spared that.
+        let pause = match attempts.pending {
+            [None, _] if is_down => REPEAT_PERIOD / 2,
+            _ => 2 * REPEAT_PERIOD,
+        };
+        attempts.backoff.until = now + self.jitter.between(pause - 100, pause + 100);
         if attempts.first.is_none() {
             attempts.first = Some(now);
             self.paths_started += 1;
             self.next_path = match self.paths_started {
-                1 if !attempts.path.with(|state| state.is_down()) => now + HEAD_START,
+                1 if !is_down => now + HEAD_START,
                 count if count.is_power_of_two() => now + BATCH_PAUSE,
                 _ => now,
             };
         }
-        attempts.backoff.until = now + self.jitter.between(REQUEST_PERIOD * 3 / 4, REQUEST_PERIOD);
         let [older, newer] = &mut attempts.pending;
         let place = usize::from(older.is_some());
         *(if place == 0 { older } else { newer }) = Some(now);
@@ -218,7 +224,7 @@ pub(super) fn overtaken<P: Path>(
     paths.iter().filter_map(move |attempts| {
         let started = attempts.first.filter(|_| attempts.failure.is_none())?;
         let lead = winner.checked_sub(started)?;
-        let is_fair = (HEAD_START..REQUEST_PERIOD / 2).contains(&lead);
+        let is_fair = (HEAD_START..REPEAT_PERIOD).contains(&lead);
         (is_prompt && is_fair).then_some((&attempts.path, started))
     })
 }

@@ -150,10 +150,7 @@ fn failover_takes_6_s_for_reads_and_with_a_session() {
 
 #[test]
 fn a_crashed_server_is_found_in_3_s_under_reads_and_8_s_under_changes() {
-    // Once the connection has ended, the server is found when rdma_cm next repeats a request, which
-    // it does every 4.6 s. So 3 s is the median under reads, and not a limit.
-    for (operation, median, limit) in [(Operation::Read, 3_000, 5_000), (SMALL_WRITE, 8_000, 8_000)]
-    {
+    for (operation, limit) in [(Operation::Read, 3_000), (SMALL_WRITE, 8_000)] {
         let times = median_and_longest(|seed| {
             let mut world = World::new(seed, two_links()[..1 + seed as usize % 2].to_vec());
             let version = world.pick(&[V3, V42]);
@@ -167,7 +164,7 @@ fn a_crashed_server_is_found_in_3_s_under_reads_and_8_s_under_changes() {
             world.fix_everything();
             world.complete_calls(60_000).unwrap()
         });
-        assert!(times.0 <= median && times.1 <= limit, "{operation:?}");
+        assert!(times.1 <= limit, "{operation:?}");
     }
 }
 
