@@ -3,14 +3,26 @@
 #
 # A server that stalls or crashes, and a link that loses everything. It needs links.sh.
 
-# Has nfs_mount use a file system that can be frozen, for this case. It works for NFS 3.
+# Has nfs_mount use a file system that can be frozen, for this case. NFS 4 state keeps it busy, so
+# such a case calls use_lease afterwards, which ends with a restart of nfsd.
 use_freezable_export() {
+	export_disk_with ,fsid=2
+}
+
+# The same, with handles as long as a usual export's. They make some replies too long for nfsd's cache.
+use_export_without_fsid() {
+	export_disk_with ""
+}
+
+# It exports a directory of the disk, as the root would have shorter handles.
+export_disk_with() {
 	local directory=$EXPORT/freezable
-	defer on_server "exportfs -u '*:$directory' && umount $directory /srv$directory && rm /tmp/disk"
+	defer on_server "exportfs -u '*:$directory' && umount $directory /srv$directory /mnt/disk && rm /tmp/disk"
 	on_server "modprobe -a loop ext4 && truncate -s 8M /tmp/disk &&
 		busybox mke2fs -F /tmp/disk >/dev/null &&
-		mount --mkdir -t ext4 -o loop /tmp/disk /srv$directory && mount --bind /srv$directory $directory &&
-		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$directory'"
+		mount --mkdir -t ext4 -o loop /tmp/disk /mnt/disk && mkdir /mnt/disk/top &&
+		mount --mkdir --bind /mnt/disk/top /srv$directory && mount --bind /srv$directory $directory &&
+		exportfs -o rw,insecure,no_root_squash,no_subtree_check$1 '*:$directory'"
 	EXPORT=$directory
 }
 
