@@ -5,7 +5,6 @@
 # delivered all that it held. It says what it does in STORY, and sets:
 #
 #   KIND       link, large, links, nfsd or server: what failed
-#   REACHABLE  the last moment at which the server could take in a call over the failing path
 #   RESTORED   when all worked again
 
 # Longer than any bound on a failover, so that waiting for the link cannot meet one.
@@ -65,7 +64,6 @@ fault_cut() {
 	get_statistic client "qdisc show dev eth$LINK parent $ALL_PACKETS" dropped
 	dropped=$REPLY
 	shape "$LINK" "client server" "loss 100%"
-	stamp REACHABLE
 	pause "$LINK_FAULT_SECONDS"
 	shape "$LINK" "client server"
 	stamp RESTORED
@@ -82,14 +80,12 @@ hold() {
 	delay=$REPLY
 	KIND=link STORY="link $((LINK + 1)) holds the packets of the ${1/ / and the } for $delay s"
 	shape "$LINK" "$1" "delay ${delay}s"
-	stamp REACHABLE
 	pause 3
 	get_statistic "${1%% *}" "qdisc show dev eth$LINK parent $ALL_PACKETS" backlog
 	held=$REPLY
 	pause $((delay - 3))
 	shape "$LINK" "$1"
 	stamp RESTORED
-	[[ $1 == client* ]] || REACHABLE=$RESTORED
 	expect "packets held" "$held" -gt 0
 	for guest in $1; do
 		wait_until 90 "the held packets to leave" has_drained "$guest"
@@ -109,7 +105,6 @@ lose_large() {
 	get_statistic "$1" "filter show dev eth$LINK ingress" dropped
 	in_guest "$1" "tc filter del dev eth$LINK ingress"
 	stamp RESTORED
-	REACHABLE=$RESTORED
 	expect "large packets dropped" "$REPLY" -gt 0
 }
 
@@ -134,7 +129,6 @@ fault_no_links() {
 	KIND=links
 	shape 0 "client server" "loss 100%"
 	shape 1 "client server" "loss 100%"
-	stamp REACHABLE
 	sit_out "both links drop everything"
 	shape 0 "client server"
 	shape 1 "client server"
@@ -142,10 +136,18 @@ fault_no_links() {
 	expect_deep_queues
 }
 
+has_no_tasks() {
+	[[ -z $(list_tasks) ]]
+}
+
+# nfsd forgets its reply cache and its sessions, so with any client a call whose reply it cut off would
+# run twice. The workers therefore stand still while it stops.
 fault_no_nfsd() {
 	KIND=nfsd
+	kill -STOP "${WORKER[@]}"
+	wait_until 30 "the calls to end" has_no_tasks
 	on_server "rpc.nfsd 0"
-	stamp REACHABLE
+	kill -CONT "${WORKER[@]}"
 	sit_out "nfsd is away"
 	on_server nfsd_start
 	stamp RESTORED

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# Judges the times and outcomes in one journal, and prints "OPERATIONS REPEATS SECONDS" last, where
-# SECONDS is the longest wait that counts against the bound. Times are microseconds since the epoch.
+# Judges the times and outcomes in one journal, and prints "OPERATIONS REPEATS SECONDS WAITERS" last.
+# No operation may run twice. Times are microseconds since the epoch.
 #
-# from, bound       An operation must end within bound seconds of its start or of from, whichever
-#                   is later. Without a bound, the wait is only measured.
-# onset, reachable  An operation may be repeated if it was under way between these two.
+# failing_over, failover  "all" operations, the "reads" or none must end within failover seconds of
+#                         their start or of the onset, whichever is later.
+# restored, recovery      The others have recovery seconds from their start or from restored. With 0,
+#                         the wait is only measured.
+# must_wait               Some change must have waited until the fault was over.
+#
+# SECONDS is the longest wait of those that fail over and, after a slash, of the others.
 
 function complain(what) {
 	operation = $0
@@ -15,21 +19,36 @@ function complain(what) {
 	failed = 1
 }
 
-$3 == "repeated" {
-	repeats++
-	if ($2 < onset || $1 > reachable)
-		complain("ran twice")
-}
-
-{
+function limit(group, from, bound) {
 	wait = ($2 - ($1 > from ? $1 : from)) / 1e6
-	if (wait > longest)
-		longest = wait
+	if (wait > longest[group])
+		longest[group] = wait
 	if (bound && wait > bound)
 		complain(sprintf("took %.1f s to recover, where %d s are allowed", wait, bound))
 }
 
+$3 == "repeated" {
+	repeats++
+	complain("ran twice")
+}
+
+failing_over == "all" || (failing_over == "reads" && $4 == "read") {
+	limit("failover", onset, failover)
+	next
+}
+
+{
+	limit("recovery", restored, recovery)
+	# The link works a moment before that is noted.
+	if ($1 < restored - 3e6 && $2 > restored - 1e6)
+		waiters++
+}
+
 END {
-	printf "%d %d %.1f\n", NR, repeats, longest
+	if (must_wait && !waiters) {
+		print "no change has waited for its link" >"/dev/stderr"
+		failed = 1
+	}
+	printf "%d %d %.1f/%.1f %d\n", NR, repeats, longest["failover"], longest["recovery"], waiters
 	exit failed
 }

@@ -19,18 +19,19 @@ source "$HERE/promises.sh"
 source "$HERE/workers.sh"
 
 VERSIONS=(3 4.2)
-# With an entry each, both mounts have a transport on each link.
+# With an entry each that writes "transports", both mounts have a transport on each link.
 declare -A ADDRESS=([3]=$SERVER [4.2]=$SERVER2) MOUNT DIRECTORY ON_DISK
 # The major time-out is 10 s.
 OPTIONS=rdma,hard,timeo=50,retrans=1
 
 # tmpfs cannot be frozen. NFS 4 state keeps the file system busy, so it stays until the guest ends.
+# Without fsid=, the handles and so the replies are as long as a usual export's.
 export_disk() {
 	EXPORT=$EXPORT/disk
 	on_server "modprobe -a loop ext4 && truncate -s 256M /tmp/disk &&
 		busybox mke2fs -F -i 8192 /tmp/disk >/dev/null &&
 		mount --mkdir -t ext4 -o loop /tmp/disk /srv$EXPORT && mount --bind /srv$EXPORT $EXPORT &&
-		exportfs -o rw,insecure,no_root_squash,no_subtree_check,fsid=2 '*:$EXPORT'"
+		exportfs -o rw,insecure,no_root_squash,no_subtree_check '*:$EXPORT'"
 }
 
 mount_both() {
@@ -39,8 +40,6 @@ mount_both() {
 		if is_rust; then
 			address=${ADDRESS[$version]}
 			new_entry "$address" "$PATH1" "$PATH2"
-			# "any" is left to be the default.
-			[[ $RESEND == any ]] || write_value "$ENTRY/resend" "$RESEND"
 		fi
 		nfs_mount_several "$version" 2 "$OPTIONS" "$address"
 		MOUNT[$version]=$MNT DIRECTORY[$version]=$DIR ON_DISK[$version]=$REMOTE
@@ -56,7 +55,7 @@ await_both_paths() {
 
 # survive NUMBER FAULT: a broken promise is counted, so that the round can go on.
 survive() {
-	local version figures operations repeats seconds
+	local version figures operations repeats seconds waiters
 	start_workers "$1"
 	await_both_paths
 	stamp ONSET
@@ -68,8 +67,9 @@ survive() {
 	for version in "${VERSIONS[@]}"; do
 		figures=$(judge "$version" "$SCRATCH/$1-$version") || BROKEN+=("$1 (NFS $version, journal)")
 		compare_with_disk "$1" "$version" || BROKEN+=("$1 (NFS $version, disk)")
-		read -r operations repeats seconds <<<"$figures"
-		echo "   NFS $version: $operations operations, $repeats repeated, longest wait $seconds s"
+		read -r operations repeats seconds waiters <<<"$figures"
+		echo "   NFS $version: $operations operations, $repeats repeated, longest wait $seconds s," \
+			"$waiters waited for the fault's end"
 	done
 }
 
@@ -78,14 +78,14 @@ count_reconnects() {
 		/proc/self/mountstats
 }
 
-# round SEED RESEND FIRST_NUMBER COUNT
+# round SEED FIRST_NUMBER COUNT
 round() {
 	local faults=("${FAULTS[@]}") numbers=() fault number version
-	RANDOM=$1 RESEND=$2 BROKEN=() JOURNALS=$OUT/journals-$3
+	RANDOM=$1 BROKEN=() JOURNALS=$OUT/journals-$2
 	mkdir "$JOURNALS"
 	prepare_links
 	mount_both
-	for ((number = $3; number < $3 + $4; number++)); do
+	for ((number = $2; number < $2 + $3; number++)); do
 		roll 0 $((${#faults[@]} - 1))
 		fault=${faults[REPLY]}
 		faults=("${faults[@]:0:REPLY}" "${faults[@]:REPLY+1}")
@@ -109,16 +109,13 @@ round() {
 }
 
 plan_rounds() {
-	local first count resend resends
+	local first count
 	read -ra FAULTS <<<"$SOAK_FAULTS"
-	read -ra resends <<<"$SOAK_RESEND"
 	RANDOM=$SOAK_SEED
 	for ((first = 1; first <= SOAK_COUNT; first += count)); do
 		count=$((SOAK_COUNT - first + 1))
 		((count <= ${#FAULTS[@]})) || count=${#FAULTS[@]}
-		resend=${resends[${#CASES[@]} % ${#resends[@]}]}
-		add_case "faults $first to $((first + count - 1)), resend=$resend" \
-			round "$RANDOM" "$resend" "$first" "$count"
+		add_case "faults $first to $((first + count - 1))" round "$RANDOM" "$first" "$count"
 	done
 }
 

@@ -22,8 +22,31 @@ start_workers() {
 		ORDERS[$version]=$orders
 	done
 	for version in "${VERSIONS[@]}"; do
-		wait_until 60 "the workers to start" has_steps "$SCRATCH/$1-$version" 40
+		wait_until 60 "the workers to start" has_steps "$SCRATCH/$1-$version" 60
+		! keeps_others_writes "$version" || start_second_writer "$1" "$version"
 	done
+}
+
+# keeps_others_writes VERSION: the C client does not ask a session to cache a WRITE's reply, so it
+# repeats that WRITE after a loss. There the second writer only runs once the work is over.
+keeps_others_writes() {
+	is_rust || [[ $1 == 3 ]]
+}
+
+# start_second_writer NUMBER VERSION: returns when it has overwritten something.
+start_second_writer() {
+	local files=/tmp/writer-$1-$2
+	on_server "mkfifo $files.orders
+		{ $HERE/journal overwrite ${ON_DISK[$2]}/$1-$2; echo \$? >$files.status; } <>$files.orders &>$files.log &
+		until [[ -s $files.log ]]; do ((SECONDS < 60)) && sleep 0.2 || exit; done"
+}
+
+# stop_second_writer NUMBER VERSION
+stop_second_writer() {
+	local files=/tmp/writer-$1-$2
+	on_server "echo 1<>$files.orders
+		until [[ -s $files.status ]]; do ((SECONDS < 60)) && sleep 0.2 || exit; done
+		((\$(<$files.status) == 0)) || { tail -n 1 $files.log; false; }" || fail "the second writer failed"
 }
 
 # has_steps JOURNAL COUNT
@@ -60,6 +83,8 @@ stop_workers() {
 			fail "calls are still waiting, long after the fault"
 		fi
 		wait "${WORKER[$version]}" || fail "an NFS $version worker saw an error"
+		keeps_others_writes "$version" || start_second_writer "$1" "$version"
+		stop_second_writer "$1" "$version"
 		cp "$SCRATCH/$1-$version" "$JOURNALS/"
 	done
 }

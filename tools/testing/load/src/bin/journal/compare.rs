@@ -3,7 +3,7 @@
 //! Replays a journal in memory, and compares the result with the current directory.
 
 use crate::{
-    operation::{burst_extents, Extent, Operation},
+    operation::{burst_extents, Extent, Operation, SECOND_WRITERS_BYTE, SHARED_FILES},
     Result,
 };
 use std::{
@@ -100,6 +100,9 @@ pub fn run() -> Result<()> {
     }
     if wanted.0.is_empty() {
         return Err("the journal is empty".into());
+    }
+    for name in SHARED_FILES {
+        wanted.content(name)?.fill(SECOND_WRITERS_BYTE);
     }
     found.read(Path::new("."))?;
 

@@ -5,11 +5,14 @@
 //! `journal work DIRECTORY` changes files in DIRECTORY until its input ends, and prints a line for
 //! each operation that has returned. A line of input starts a burst of writes.
 //!
-//! `journal compare DIRECTORY` reads such lines, and fails unless DIRECTORY holds exactly what they
-//! should have left.
+//! `journal overwrite DIRECTORY` is a second writer of some of those files, until its input has a line.
+//!
+//! `journal compare DIRECTORY` reads the lines of `work`, and fails unless DIRECTORY holds exactly
+//! what both should have left.
 
 mod compare;
 mod operation;
+mod overwrite;
 mod plans;
 mod work;
 
@@ -21,8 +24,9 @@ fn run() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     let (command, directory): (fn() -> Result<()>, _) = match &arguments[..] {
         [command, directory] if command == "work" => (work::run, directory),
+        [command, directory] if command == "overwrite" => (overwrite::run, directory),
         [command, directory] if command == "compare" => (compare::run, directory),
-        _ => return Err("usage: journal work|compare DIRECTORY".into()),
+        _ => return Err("usage: journal work|overwrite|compare DIRECTORY".into()),
     };
     env::set_current_dir(directory).map_err(|error| format!("{directory}: {error}"))?;
     command()

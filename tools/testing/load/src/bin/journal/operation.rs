@@ -12,6 +12,10 @@ const BURST_PIECE_BYTES: usize = 64;
 const BURST_STRIDE: usize = 8192;
 pub const BURST_FILE_BYTES: usize = BURST_PIECES * BURST_STRIDE;
 
+/// The second writer replaces each byte of these files, once, with one that `Extent::data` never has.
+pub const SHARED_FILES: [&str; 3] = ["shared0/file", "shared1/file", "shared2/file"];
+pub const SECOND_WRITERS_BYTE: u8 = 2;
+
 #[derive(Clone, Copy)]
 pub struct Extent {
     pub offset: usize,
@@ -23,7 +27,7 @@ impl Extent {
         self.offset + self.length
     }
 
-    /// What a write of this extent holds: never a zero, and not what an overlapping one holds.
+    /// What a write of this extent holds: only odd bytes, and not what an overlapping one holds.
     pub fn data(self) -> Vec<u8> {
         let mut state = self.offset as u64;
         let next = |_| {

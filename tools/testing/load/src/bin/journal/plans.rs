@@ -6,6 +6,7 @@
 use crate::operation::{
     Extent,
     Operation::{self, *},
+    SHARED_FILES,
 };
 use std::iter;
 
@@ -17,10 +18,13 @@ const CHUNK_BYTES: usize = 12_001;
 const STEP: usize = 32;
 
 /// Each works in a directory of that name, as workers would wait for each other in a shared one.
-pub fn all() -> [(&'static str, Plan); 7] {
+pub fn all() -> [(&'static str, Plan); 10] {
     [
         ("inline", overwrites("inline/file", INLINE_BYTES)),
         ("chunk", overwrites("chunk/file", CHUNK_BYTES)),
+        ("shared0", appends(SHARED_FILES[0])),
+        ("shared1", appends(SHARED_FILES[1])),
+        ("shared2", appends(SHARED_FILES[2])),
         ("read", reads("read/file")),
         ("truncate", truncates("truncate/file")),
         ("rename", renames()),
@@ -37,6 +41,13 @@ fn on_new_file(name: &str, rest: impl Iterator<Item = Operation> + Send + 'stati
 fn overwrites(name: &'static str, length: usize) -> Plan {
     let write = move |offset| Write(name.into(), Extent { offset, length });
     on_new_file(name, (0..).step_by(STEP).map(write))
+}
+
+/// No write covers another, so only a second copy can undo what the second writer has done.
+fn appends(name: &'static str) -> Plan {
+    let length = INLINE_BYTES;
+    let write = move |offset| Write(name.into(), Extent { offset, length });
+    on_new_file(name, (0..).step_by(length).map(write))
 }
 
 fn reads(name: &'static str) -> Plan {

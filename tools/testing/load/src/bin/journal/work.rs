@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Runs the plans, and prints `START END ok|repeated OPERATION` for each step. The times are
-//! microseconds since the epoch. Whether a step may be repeated is for the reader to judge.
+//! microseconds since the epoch.
 
 use crate::{
     operation::{burst_extents, Operation, BURST_FILE_BYTES},
@@ -87,7 +87,10 @@ fn follow(plan: Plan, stop: &AtomicBool) -> Result<()> {
     let mut worker = Worker::default();
     for operation in plan.take_while(|_| !stop.load(Relaxed)) {
         worker.step(&operation)?;
-        thread::sleep(PAUSE);
+        // All workers call at the same moments. SUNRPC would steer single calls around a transport
+        // that already has one waiting.
+        let late = UNIX_EPOCH.elapsed()?.as_micros() % PAUSE.as_micros();
+        thread::sleep(PAUSE - Duration::from_micros(late as u64));
     }
     Ok(())
 }
