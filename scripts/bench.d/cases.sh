@@ -5,7 +5,7 @@
 # shellcheck source=scripts/bench.d/clients.sh
 source "$(dirname "$0")/clients.sh"
 LIB=/lab/src/tools/testing/selftests/xprtrdma_rust/lib
-for file in cases adapter ctl mounts data links outages paths xprts; do
+for file in cases adapter mounts data queues links nfsd outages paths second_writer xprts; do
 	# shellcheck source=/dev/null
 	source "$LIB/$file.sh"
 done

@@ -20,35 +20,47 @@ mount_over_both_links() {
 	nfs_mount_several "$1" 2
 }
 
-# crash SECONDS: the server is away for that long.
+# As start_stalled_call, with a READ.
+start_stalled_read() {
+	start_slow_storage stalled
+	dd if="$DIR/stalled" of=/dev/null iflag=direct count=1 status=none &
+	STALLED_JOB=$!
+	await_stalled_threads 1
+}
+
+# crash read|change SECONDS: the server has taken in such a call, and is then away for that long.
 crash() {
 	local back
 	use_freezable_export
 	nfs_mount 3
-	start_stalled_call
-	crash_server
-	pause "$1"
+	if [[ $1 == read ]]; then start_stalled_read; else start_stalled_call; fi
+	mute_server
+	if [[ $1 == read ]]; then finish_slow_access; else thaw_export; fi
+	restart_nfsd
+	pause "$2"
 	back=$(now_ms)
 	unmute_server
 	wait "$STALLED_JOB"
-	report crash answer_ms $(($(now_ms) - back))
+	report "crash, $1" answer_ms $(($(now_ms) - back))
 	nfs_unmount reconnected
 }
 
-# dead_link VERSION WORK
+# dead_link VERSION read|write
 dead_link() {
 	local job
 	allow_cut 0
 	mount_over_both_links "$1"
-	fio_result '[.read, .write | .clat_ns.max] | max / 1e6' --size=1M --bs=32k --iodepth=4 \
-		--rw=rw --runtime=$((OUTAGE + 10)) >"$SCRATCH/stall" &
+	server_file data 1M >/dev/null
+	fio_result ".$2.clat_ns.max / 1e6" --size=1M --bs=32k --iodepth=4 --rw="$2" \
+		--runtime=$((OUTAGE + 10)) >"$SCRATCH/stall" &
 	job=$!
-	await_progress
+	await_more "${2^^}" 16
+	! is_rust || await_connections 1 "$PATH1"
 	cut_link 0
 	pause "$OUTAGE"
 	restore_link 0
 	wait "$job"
-	report "$2" stall_ms "$(<"$SCRATCH/stall")"
+	report "NFS $1, $2" stall_ms "$(<"$SCRATCH/stall")"
 	nfs_unmount reconnected
 }
 
@@ -57,10 +69,15 @@ for ((round = 1; round <= ROUNDS; round++)); do
 	for CLIENT in $(in_turn "$round"); do
 		load_client "$CLIENT"
 		choose_client
+		# Under a change, the module looks for the server every 5 s and can miss a shorter outage.
 		# Other lengths meet other moments of the attempts to reconnect.
-		run_case crash $((2 + 3 * round))
-		run_case dead_link 4.2 dead_link
-		run_case dead_link 4.0 dead_link_nfs4.0
-		run_case dead_link 3 dead_link_nfs3
+		for call in read change; do
+			run_case crash "$call" $((4 + 3 * round))
+		done
+		for version in 4.2 3; do
+			run_case dead_link "$version" write
+			# The C client waits for the link, whatever the call.
+			! is_rust || run_case dead_link "$version" read
+		done
 	done
 done

@@ -7,17 +7,17 @@ set -e
 # shellcheck source=scripts/bench.d/cases.sh
 source "$(dirname "$0")/cases.sh"
 
-# shaped MBIT...: uses a link for each rate. Its queue is long because rxe takes a packet that is
-# dropped locally for a fatal error.
+NETWORKS=(192.0.2 198.51.100 203.0.113 198.18.0)
+
+# shaped MBIT...: uses a link for each rate.
 shaped() {
-	local link=0 rate work="$*"
+	local link=0 rate work="$*" paths=()
 	for rate; do
-		defer on_server "tc qdisc del dev eth$link root"
-		on_server "tc qdisc add dev eth$link root netem rate ${rate}mbit limit 100000"
+		add_netem server "$link" "rate ${rate}mbit"
+		paths+=("${NETWORKS[link]}.2 ${NETWORKS[link]}.1")
 		link=$((link + 1))
 	done
-	! is_rust || configure "[filer]" "server = filer" "local = $(seq -s , -f eth%g 0 $((link - 1)))"
-	! is_rust || ctl 0 apply
+	! is_rust || new_default_entry "$SERVER" "${paths[@]}"
 	nfs_mount_several 4.2 ""
 	server_file data 8M >/dev/null
 	report "${work// /+} Mbit/s" kib_per_second "$(fio_result .read.bw --size=8M --bs=128k --iodepth=16 --rw=read \
