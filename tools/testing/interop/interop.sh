@@ -4,6 +4,9 @@
 # Data arrives intact with each of the lab's servers, by that server's own view of its disk. It runs
 # beside the selftests' library.
 source "$(dirname "$0")/lib.sh"
+source "$LIB/links.sh"
+source "$LIB/outages.sh"
+source "$LIB/paths.sh"
 source "$LIB/xprts.sh"
 
 MIB=1048576
@@ -14,14 +17,16 @@ INLINE=(4 5 6 7 301)
 # Those around the thresholds of 1 KiB and 4 KiB go either way.
 LARGER=(601 900 1021 1024 3801 3970 4095 4096 4097 8190 65537 $((MIB - 3)))
 
+# Ganesha's GETACL fails over TCP too, and every mkdir with it.
+options_for() {
+	if [[ $SERVER_KIND == ganesha && $1 == 3 ]]; then echo rdma,noacl; else echo rdma; fi
+}
+
 # The cases of a version share a mount: Ganesha keeps 65 MiB for each connection that it has had.
 mounting() {
-	local options=vers=$1,rdma
-	# Its GETACL fails over TCP too, and every mkdir with it.
-	[[ $SERVER_KIND != ganesha || $1 != 3 ]] || options+=,noacl
 	MNT=/mnt/$1
 	mkdir "$MNT"
-	mount.nfs -o "$options" "$SERVER:$EXPORT" "$MNT"
+	mount.nfs -o "vers=$1,$(options_for "$1")" "$SERVER:$EXPORT" "$MNT"
 	expect "the mount's version" "$(mount_option vers)" = "$1"
 	expect_counter connects -eq 1
 }
@@ -269,6 +274,45 @@ unmounting() {
 	expect "references to $OUR_MODULE" "$(<"/sys/module/$OUR_MODULE/refcnt")" -eq 0
 }
 
+has_carried() {
+	get_path "$1" calls
+	((REPLY >= $2))
+}
+
+# await_calls PATH: until it has carried more of them than any test of it makes.
+await_calls() {
+	get_path "$1" calls
+	wait_until 30 "calls over $1" has_carried "$1" $((REPLY + 32))
+}
+
+# Link 1 leads to the mounted address, so after the cut all calls go to one that had to be verified.
+two_paths() {
+	local start
+	new_default_entry "$SERVER" "$PATH1" "$PATH2"
+	write_value "$ENTRY/transports" 2
+	allow_cut 0
+	nfs_mount_several "$1" "" "$(options_for "$1")"
+	start_verified_load "$DIR"
+	await_calls "$PATH2"
+	await_calls "$PATH1"
+
+	start=$SECONDS
+	cut_link 0
+	await_connections 2 "$PATH2" with_call
+	verified_io
+	echo "both transports worked over link 2 within $((SECONDS - start)) s"
+	expect "seconds until then" $((SECONDS - start)) -le 20
+	# On NFS 3, the load's WRITEs wait for their link.
+	[[ $1 == 3 ]] || await_progress
+
+	restore_link 0
+	await_progress
+	await_calls "$PATH1"
+	stop_fio
+	verified_io
+	nfs_unmount reconnected
+}
+
 for version in ${VERSIONS:-3 4.0 4.1 4.2}; do
 	VERSIONS=$version
 	for_versions "mounting" mounting
@@ -285,4 +329,5 @@ for version in ${VERSIONS:-3 4.0 4.1 4.2}; do
 	for_versions "a reconnect under load" reconnect
 	for_versions "unmounting" unmounting
 done
+((LINKS == 1)) || VERSIONS="3 4.2" for_versions "two paths, of which one fails" two_paths
 run_cases
