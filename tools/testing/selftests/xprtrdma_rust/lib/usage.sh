@@ -17,11 +17,11 @@ call_each_transport() {
 	stat -f "$DIR"{,,,} >/dev/null
 }
 
-# mount_with_spare_path VERSION [OPTIONS]: one transport on PATH1, with time to test PATH2.
+# mount_with_spare_path VERSION [OPTIONS]: one transport on PATH1, and PATH2 ready to take over.
 mount_with_spare_path() {
 	new_entry "$SERVER" "$PATH1" "$PATH2"
 	nfs_mount "$@"
-	use_for 3
+	await_tested "$PATH2"
 	await_connections 1 "$PATH1"
 }
 
