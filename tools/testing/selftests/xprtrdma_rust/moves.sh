@@ -79,23 +79,26 @@ recall_after_failover() {
 	nfs_unmount reconnected
 }
 
-# One edit of the configuration can make both changes. Nobody has the new address.
+# tos_on_removed_path PATH [reconnected]: one edit of the configuration can make both changes.
 tos_on_removed_path() {
 	local job
 	new_entry "$SERVER" "$PATH1"
 	nfs_mount 3
 	defer set_paths "$PATH1"
-	set_paths "$CLIENT1 192.0.2.77"
+	set_paths "$1"
 	use_for 2
 	write_value "$ENTRY/tos" 96
 	use_for 4 &
 	job=$!
 	wait_until 15 "the calls to end" has_ended "$job"
 	wait "$job"
-	nfs_unmount
+	nfs_unmount "${2:-}"
 }
 
 add_case "a delegation is recalled after a drain" recall_after_drain
 add_case "a delegation is recalled after a failover" recall_after_failover
-add_case "tos changes while the only listed path does not work" tos_on_removed_path
+add_case "tos changes while the only listed path has a mistyped LOCAL" \
+	tos_on_removed_path "192.0.2.77 $SERVER"
+# No listed path leads to the mounted address then, so the routing table's is there to move to.
+add_case "the same with a mistyped REMOTE" tos_on_removed_path "$CLIENT1 192.0.2.77" reconnected
 run_cases
