@@ -7,10 +7,11 @@ SELFTESTS=$PROJECT/tools/testing/selftests/xprtrdma_rust
 
 # The longest come first, so that the short ones fill the time at the end.
 # shellcheck disable=SC2034 # for scripts/check
-LABS=(waits races debug stock iommu direct siw e1000 bounce)
+LABS=(waits races debug stock iommu direct siw e1000 bounce icount)
 declare -A LAB_OPTIONS=(
 	[stock]="--kernel stock --cpus 1 --links 2 --test-server"
 	[waits]="--kernel stock --cpus 1 --links 2"
+	[icount]="--kernel stock --icount --links 2"
 	[e1000]="--kernel stock --cpus 1 --links 2 --e1000"
 	[debug]="--kernel debug --cpus 1 --links 2 --test-server"
 	[races]="--kernel debug --cpus 2 --links 2 --test-server"

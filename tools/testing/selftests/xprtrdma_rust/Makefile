@@ -71,6 +71,7 @@ TEST_PROGS += held_calls.sh
 TEST_PROGS += long_holds.sh
 TEST_PROGS += path_costs.sh
 TEST_PROGS += crowds.sh
+TEST_PROGS += idle_cost.sh
 TEST_PROGS += failover.sh
 TEST_PROGS += collisions.sh
 TEST_PROGS += dead_server.sh

@@ -49,7 +49,7 @@ failing_link() {
 	set_paths "$PATH2" "192.0.2.77 $SERVER"
 	await_status 5 2 "transport * $ONE path=removed *"
 	ctl 1 status
-	said "-> $SERVER *removed  2 transports"
+	said "-> $SERVER *removed +( )2 transports"
 	set_paths "$PATH2"
 	restore_link 1
 	wait_until 60 "the mount to be well" exits_with 0 status

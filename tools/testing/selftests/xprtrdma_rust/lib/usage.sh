@@ -66,3 +66,14 @@ from concurrent.futures import ThreadPoolExecutor
 count = int(sys.argv[2])
 list(ThreadPoolExecutor(count).map(os.statvfs, [sys.argv[1]] * count))' "$DIR" "$1"
 }
+
+# makes_no_connection SECONDS
+makes_no_connection() {
+	local before
+	get_requests rdma0 rdma1
+	before=$REPLY
+	pause "$1"
+	get_requests rdma0 rdma1
+	echo "$((REPLY - before)) new connections in $1 s"
+	((REPLY == before))
+}
