@@ -77,6 +77,9 @@ use kernel_ext::{
 /// one that was never sent. Its client would not learn that the connection has ended.
 const TEARDOWNS_AT_ONCE: u8 = 16;
 
+/// How long a teardown waits for the last message of the client's handshake.
+const HANDSHAKE_WAIT: Delta = Delta::from_millis(250);
+
 /// How long a call or a reply waits for memory before its connection is given up.
 const MEMORY_WAIT: Delta = Delta::from_secs(30);
 
@@ -435,6 +438,9 @@ impl Drop for Teardown {
         // This is the first cause only if the teardown could not be deferred.
         conn.end(End::Local(ENOMEM));
         let qp = conn.open.replace(None);
+        if let Some(endpoint) = &self.endpoint {
+            endpoint.finish_handshake(HANDSHAKE_WAIT);
+        }
         drop((self.endpoint.take(), qp));
 
         // The client sends these again on its next connection.

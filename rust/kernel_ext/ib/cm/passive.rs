@@ -52,6 +52,7 @@ use kernel::{
         Mutex, //
     },
     time::{
+        delay::fsleep,
         Delta,
         Instant,
         Monotonic, //
@@ -292,6 +293,26 @@ impl ConnectRequest {
         let pd = Arc::new(pd, GFP_KERNEL).map_err(Error::from)?;
         let queues = Queues::new(pd, config.send_depth, config.recv_depth, entries)?;
         Ok((queues, Acceptance { read_depth }))
+    }
+}
+
+impl<H: Handler> Endpoint<H> {
+    /// Has an accepted connection count as established, after waiting up to `limit` for the peer to say so.
+    ///
+    /// `cm_destroy_id()` otherwise ends it with a rejection, although the peer may be using it. Linux's C
+    /// client then never frees its queue pair. The wait is for a peer that is still handling the acceptance,
+    /// as `cm_dreq_handler()` drops a request to disconnect then.
+    #[doc(alias = "rdma_notify")]
+    pub fn finish_handshake(&self, limit: Delta) {
+        let (id, start) = (&self.queue_pair().pd().id, Instant::<Monotonic>::now());
+        while let Ok(false) = id.has_reached(Stage::Established) {
+            if start.elapsed() >= limit {
+                // SAFETY: The endpoint keeps the identifier. The call fails unless an acceptance was sent.
+                unsafe { bindings::rdma_notify(id.as_raw(), bindings::IB_EVENT_COMM_EST) };
+                return;
+            }
+            fsleep(Delta::from_millis(2));
+        }
     }
 }
 

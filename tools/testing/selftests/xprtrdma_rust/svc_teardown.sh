@@ -5,6 +5,7 @@
 # labs: svc_races
 # more labs: svc svc_siw
 source "$(dirname "$0")/lib.sh"
+source "$LIB/hang_ups.sh"
 source "$LIB/scripted_client.sh"
 
 need_safe_teardown() {
@@ -66,7 +67,26 @@ nfsd_stops() {
 	expect_service
 }
 
+# The client's last message of the handshake, by its attribute in the datagram to queue pair 1.
+READY_TO_USE="match ip dport 4791 0xffff match u32 1 0xffffff at 32 match u16 0x14 0xffff at 64"
+
+# Linux's C client never frees a connection that is rejected after it was established.
+closed_before_confirmation() {
+	local received=/sys/class/infiniband/rdma0/ports/1/cm_rx_msgs rejections requests
+	[[ $PROVIDER == rxe ]] || skip "it needs rxe's packets"
+	c_server_fails "rejects it"
+	add_netem client 0 "loss 100%" "$READY_TO_USE"
+	connect
+	rejections=$(<$received/rej) requests=$(<$received/dreq)
+	on_server "${NFSD_HANG_UP[1]} <<<${NFSD_HANG_UP[0]@Q}"
+	answers closed watch
+	expect_within 60 "the server to free the connection" server_has_no_connections 1
+	expect "rejections" "$(<$received/rej)" -eq "$rejections"
+	expect "requests to disconnect" "$(<$received/dreq)" -gt "$requests"
+}
+
 add_case "clients leave with calls in flight" clients_leave
 add_case "clients leave during the handshake" clients_leave_at_once
+add_case "a connection that its client has not confirmed is disconnected" closed_before_confirmation
 add_case "nfsd stops with calls in flight" nfsd_stops
 run_cases
