@@ -3,6 +3,7 @@
 #include <linux/bit_spinlock.h>
 #include <linux/fdtable.h>
 #include <linux/highmem.h>
+#include <linux/kthread.h>
 #include <linux/mm_inline.h>
 #include <linux/module.h>
 #include <linux/nsproxy.h>
@@ -180,11 +181,31 @@ bool rust_ext_delayed_work_pending(struct delayed_work *work)
 }
 
 /* Its work runs in the same pool as that of ib_comp_wq. */
-struct workqueue_struct *rust_ext_alloc_highpri_workqueue(const char *name,
-							  const char *suffix)
+struct workqueue_struct *
+rust_ext_alloc_reclaim_workqueue(const char *name, const char *suffix, bool local)
 {
-	return alloc_workqueue("%s_%s", WQ_HIGHPRI | WQ_MEM_RECLAIM | WQ_PERCPU,
-			       0, name, suffix);
+	unsigned int flags = local ? WQ_HIGHPRI | WQ_PERCPU : WQ_UNBOUND;
+
+	return alloc_workqueue("%s_%s", WQ_MEM_RECLAIM | flags, 0, name, suffix);
+}
+
+unsigned long rust_ext_current_thread_function(void)
+{
+	return (unsigned long)kthread_func(current);
+}
+
+static long thread_function(void *unused)
+{
+	return rust_ext_current_thread_function();
+}
+
+/*
+ * current_is_workqueue_rescuer() is not exported. The system's queues have no
+ * rescuer, whose thread has another function than a worker's.
+ */
+unsigned long rust_ext_worker_thread_function(void)
+{
+	return work_on_cpu(raw_smp_processor_id(), thread_function, NULL);
 }
 
 void rust_ext_queue_new_work(struct workqueue_struct *queue,

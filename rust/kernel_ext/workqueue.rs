@@ -28,12 +28,12 @@ unsafe impl Send for Workqueue {}
 unsafe impl Sync for Workqueue {}
 
 impl Workqueue {
-    /// A per-CPU queue for memory reclaim. Work that a completion queues on it runs next in the same
-    /// thread, and wakes nobody.
-    pub(crate) fn new_highpri(name: &CStr, suffix: &CStr) -> Result<Self> {
+    /// A queue for memory reclaim. Work that a completion queues on one that `is_local` runs next in the
+    /// same thread, and wakes nobody.
+    pub(crate) fn for_reclaim(name: &CStr, suffix: &CStr, is_local: bool) -> Result<Self> {
+        let (name, suffix) = (name.as_char_ptr(), suffix.as_char_ptr());
         // SAFETY: Both are C strings, which the call copies.
-        let raw =
-            unsafe { bindings::alloc_highpri_workqueue(name.as_char_ptr(), suffix.as_char_ptr()) };
+        let raw = unsafe { bindings::alloc_reclaim_workqueue(name, suffix, is_local) };
         // INVARIANT: What is not null is a new queue.
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }

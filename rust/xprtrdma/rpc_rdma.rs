@@ -258,6 +258,7 @@ fn reply_fits_inline(conn: &Connection, call: &Call<'_>) -> bool {
 fn reply_overflow(call: &Call<'_>) -> usize {
     match call.reply_payload_len() {
         0 => 0,
+        _ if call.is_read() => 0,
         payload => ulb::reply_overflow(procedure(call), payload),
     }
 }

@@ -260,6 +260,12 @@ impl<'a, T: Transport> EncodedRqst<'a, T> {
         unsafe { (*self.slot.as_raw()).rq_rcv_buf.page_len as usize }
     }
 
+    /// Whether that payload is the data of a READ.
+    pub fn is_read(&self) -> bool {
+        // SAFETY: The request is valid, and nobody else uses the buffer while we hold the request.
+        unsafe { (*self.slot.as_raw()).rq_rcv_buf.flags & bindings::XDRBUF_READ != 0 }
+    }
+
     /// The room for the reply, for writing. This allocates the pages that SUNRPC has left out.
     ///
     /// Fails with `EFAULT` if SUNRPC has put the head outside the slot's buffer.

@@ -145,7 +145,7 @@ impl<T: Transport> PinnedRqst<T> {
 impl<T: Transport> Drop for PinnedRqst<T> {
     fn drop(&mut self) {
         let (rqst, task) = (self.rqst(), self.task());
-        let mut is_ours_to_run = false;
+        let mut queue = None;
         self.xprt.with_queue_lock(|| {
             // A task that has timed out meanwhile will send the call again whatever we do, so that
             // has to stay in flight.
@@ -153,7 +153,7 @@ impl<T: Transport> Drop for PinnedRqst<T> {
             if let Some(len) = self.outcome.filter(|_| is_awaited) {
                 self.raw_slot().enter(Phase::Assigned);
                 // SAFETY: We hold the queue lock and a pin.
-                is_ours_to_run = unsafe { self.xprt.take_over(task) };
+                queue = unsafe { self.xprt.take_over(task) };
                 // SAFETY: We hold the queue lock, and the pinned request is on the receive queue.
                 unsafe { bindings::xprt_complete_rqst(task, len) };
             } else {
@@ -162,9 +162,9 @@ impl<T: Transport> Drop for PinnedRqst<T> {
             // SAFETY: We hold the queue lock and a pin.
             unsafe { bindings::xprt_unpin_rqst(rqst) };
         });
-        if is_ours_to_run {
+        if let Some(queue) = queue {
             // SAFETY: We have taken the task over, and completed its call.
-            unsafe { self.xprt.execute_here(task) };
+            unsafe { Xprt::<T>::execute_on(queue, task) };
         }
     }
 }

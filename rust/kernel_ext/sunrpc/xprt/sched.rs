@@ -54,19 +54,25 @@ pub(super) unsafe fn has_flag(task: *const rpc_task, flag: u32) -> bool {
     u32::from(flags) & flag != 0
 }
 
-/// What stands in for `rpciod` and `nfsiod`. They are two, since a release may wait for another
-/// task, and each has only one thread that memory reclaim can count on.
+/// The thread function of a worker that is no rescuer.
+static WORKER_THREAD: Atomic<usize> = Atomic::new(0);
+
+/// The threads that are in [`release`].
+static RELEASES: Atomic<u32> = Atomic::new(0);
+
+/// What stands in for `rpciod` and `nfsiod` at once, which saves a work item for each task.
 pub(super) struct Workqueues {
-    /// It is dropped first, as its work queues that of the other.
-    execute: Workqueue,
-    release: Workqueue,
+    local: Workqueue,
+    unbound: Workqueue,
 }
 
 impl Workqueues {
     pub(super) fn new(name: &CStr) -> Result<Self> {
+        // SAFETY: This only sleeps.
+        WORKER_THREAD.store(unsafe { bindings::worker_thread_function() }, Relaxed);
         Ok(Self {
-            execute: Workqueue::new_highpri(name, c"execute")?,
-            release: Workqueue::new_highpri(name, c"release")?,
+            local: Workqueue::for_reclaim(name, c"local", true)?,
+            unbound: Workqueue::for_reclaim(name, c"unbound", false)?,
         })
     }
 }
@@ -136,77 +142,78 @@ impl<T: Transport> Xprt<T> {
         }
     }
 
-    /// Keeps SUNRPC from queueing `task` when its reply is complete, and says whether it has. The
-    /// caller must then call [`Self::execute_here`].
+    /// Keeps SUNRPC from queueing `task` when its reply is complete, if that saves anything. The caller
+    /// must then pass the result to [`Self::execute_on`].
     ///
-    /// That puts all of a reply's work on one CPU. So it is only for a mount's one task, and not for
-    /// one that has to decrypt its data.
+    /// A mount's one task stays on this CPU, unless it has to decrypt its data. Others spread over the
+    /// CPUs as on `rpciod`.
     ///
     /// # Safety
     ///
     /// The caller must hold `queue_lock`, and have pinned the request of `task`.
     #[inline]
-    pub(super) unsafe fn take_over(&self, task: *mut rpc_task) -> bool {
-        // SAFETY: The pin keeps the task with its client and its request, and we hold the lock.
+    pub(super) unsafe fn take_over(&self, task: *mut rpc_task) -> Option<&Workqueue> {
+        // SAFETY: The pin keeps the task with its client and its request, and we hold the lock. The
+        // class has its queues while it has a transport.
         unsafe {
-            self.has_one_task()
-                && has_flag(task, RPC_TASK_ASYNC)
-                && (*self.async_schedule.get()).is_some()
+            if !has_flag(task, RPC_TASK_ASYNC) || (*self.async_schedule.get()).is_none() {
+                return None;
+            }
+            let is_alone = self.has_one_task()
                 && bindings::rpc_clnt_queuelen((*task).tk_client) == 1
-                && leaves_data_alone((*task).tk_rqstp)
-                && self.if_pending(task, || !bindings::rpc_test_and_set_running(task))
+                && leaves_data_alone((*task).tk_rqstp);
+            let queue = match is_alone {
+                true => &T::class().workqueues().local,
+                false if references(task).load(Relaxed) == 1 => &T::class().workqueues().unbound,
+                false => return None,
+            };
+            self.if_pending(task, || !bindings::rpc_test_and_set_running(task))
+                .then_some(queue)
         }
     }
 
     /// # Safety
     ///
-    /// [`Self::take_over`] must have returned true for `task`, and `xprt_complete_rqst()` have taken
-    /// it off its queue since. The caller must not use it again.
+    /// [`Self::take_over`] must have returned `queue` for `task`, and `xprt_complete_rqst()` have taken
+    /// the task off its wait queue since. The caller must not use it again.
     #[inline]
-    pub(super) unsafe fn execute_here(&self, task: *mut rpc_task) {
-        // SAFETY: The class has its queues while it has a transport. The task is ours to run and on no
-        // wait queue, so its work item is free.
+    pub(super) unsafe fn execute_on(queue: &Workqueue, task: *mut rpc_task) {
+        // SAFETY: The task is ours to run and on no wait queue, so its work item is free.
         unsafe {
-            let queue = T::class().workqueues().execute.as_raw();
-            bindings::queue_new_work(queue, &raw mut (*task).u.tk_work, Some(execute::<T>));
+            let work = &raw mut (*task).u.tk_work;
+            bindings::queue_new_work(queue.as_raw(), work, Some(execute::<T>));
         }
     }
 }
 
 /// # Safety
 ///
-/// `work` must be in a task.
-unsafe fn task_of(work: *mut work_struct) -> *mut rpc_task {
-    // SAFETY: The union is that far into the task.
-    unsafe { work.byte_sub(offset_of!(rpc_task, u)) }.cast()
+/// `task` must be valid for `'a`.
+#[inline]
+unsafe fn references<'a>(task: *mut rpc_task) -> &'a Atomic<i32> {
+    // SAFETY: The task is valid, and the count is an `atomic_t`.
+    unsafe { Atomic::from_ptr(&raw mut (*task).tk_count.counter) }
 }
 
-/// Runs a task, and has it released on this CPU too.
+/// Runs a task, and releases it if it ends.
 ///
 /// `tk_workqueue` stays as it is: the task may start again on another transport, and outlive this
 /// module. A reference keeps SUNRPC from releasing it instead.
 ///
 /// # Safety
 ///
-/// `work` must be that of a task which `execute_here` has queued.
+/// `work` must be that of a task which `execute_on` has queued.
 unsafe extern "C" fn execute<T: Transport>(work: *mut work_struct) {
-    // SAFETY: That is the contract.
-    let task = unsafe { task_of(work) };
+    // SAFETY: The work is in the task's union, which is that far into the task.
+    let task = unsafe { work.byte_sub(offset_of!(rpc_task, u)) }.cast::<rpc_task>();
     // SAFETY: The task has not run since its reply, so it has its request and its transport. That has
     // the function, which never changes.
-    let (async_schedule, queue) = unsafe {
-        let xprt = Xprt::<T>::from_raw((*(*task).tk_rqstp).rq_xprt);
-        (
-            *xprt.async_schedule.get(),
-            T::class().workqueues().release.as_raw(),
-        )
-    };
-    // SAFETY: The task is ours to run.
-    let count = unsafe { &raw mut (*task).tk_count.counter };
+    let async_schedule =
+        unsafe { *(Xprt::<T>::from_raw((*(*task).tk_rqstp).rq_xprt).async_schedule).get() };
     // A thread that waits for the task releases it by itself, and counts on that.
-    // SAFETY: The task is ours to run, and the count is an `atomic_t`.
+    // SAFETY: The task is ours to run.
     let holds = unsafe {
-        !(*task).tk_workqueue.is_null() && Atomic::from_ptr(count).cmpxchg(1, 2, Relaxed).is_ok()
+        !(*task).tk_workqueue.is_null() && references(task).cmpxchg(1, 2, Relaxed).is_ok()
     };
     if let Some(async_schedule) = async_schedule {
         // SAFETY: This is what SUNRPC would have queued.
@@ -215,20 +222,34 @@ unsafe extern "C" fn execute<T: Transport>(work: *mut work_struct) {
     if !holds {
         return;
     }
-    // SAFETY: Our reference keeps the task. If that is the last, the task has ended and its work item
-    // is free. The queue is destroyed only after the one that we run on.
+    // SAFETY: Our reference keeps the task. If that is the last, the task has ended.
     unsafe {
-        match Atomic::from_ptr(count).load(Acquire) {
-            1 => bindings::queue_new_work(queue, work, Some(release)),
+        match references(task).load(Acquire) {
+            1 => release(task),
             _ => bindings::rpc_put_task_async(task),
         }
     }
 }
 
+/// Releases `task` in this thread, if the other tasks of its workqueue can do without that.
+///
+/// SUNRPC has `nfsiod` because a release may wait for another task. That task may need the rescuer, while
+/// no worker can be made, and needs a place within `max_active`.
+///
 /// # Safety
 ///
-/// `work` must be that of a task, and own the last reference to it.
-unsafe extern "C" fn release(work: *mut work_struct) {
-    // SAFETY: That is the contract.
-    memalloc::without_fs(|| unsafe { bindings::rpc_put_task(task_of(work)) });
+/// The caller must own the last reference to `task`.
+#[inline]
+unsafe fn release(task: *mut rpc_task) {
+    // SAFETY: This only looks at the current thread.
+    let is_worker = unsafe { bindings::current_thread_function() } == WORKER_THREAD.load(Relaxed);
+    let leaves_a_place = RELEASES.fetch_add(1, Relaxed) < bindings::MIN_ACTIVE - 1;
+    // SAFETY: The reference is ours to drop.
+    unsafe {
+        match is_worker && leaves_a_place {
+            true => memalloc::without_fs(|| bindings::rpc_put_task(task)),
+            false => bindings::rpc_put_task_async(task),
+        }
+    }
+    RELEASES.fetch_sub(1, Relaxed);
 }

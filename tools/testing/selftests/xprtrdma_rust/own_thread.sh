@@ -42,21 +42,28 @@ synchronous() {
 	nfs_unmount
 }
 
-# read_at_depth DEPTH: sets REPLY to how often our two workqueues have been used.
+# queued WORKQUEUE: prints how often it has been used.
+queued() {
+	count_matches -e "workqueue=$1 " "$TRACE/trace"
+}
+
+# read_at_depth DEPTH
 read_at_depth() {
 	: >"$TRACE/trace"
 	run_fio --name=read --filename=file --ioengine=libaio --direct=1 --rw=read --bs=4k --size=128k \
 		--iodepth="$1" --iodepth_batch_submit="$1"
-	REPLY=$(count_matches -E 'workqueue=rdma_(execute|release)' "$TRACE/trace")
 }
 
 asynchronous() {
 	trace workqueue/workqueue_queue_work
 	slow_mount
 	read_at_depth 1
-	expect "work items for 32 single READs" "$REPLY" -ge 32
+	expect "of 32 single READs, those that stay on their CPU" "$(queued rdma_local)" -ge 16
+	expect "and those that go to nfsiod" "$(queued nfsiod)" -le 16
 	read_at_depth 32
-	expect "work items for 32 READs at once" "$REPLY" -le 16
+	expect "of 32 READs at once, those that stay on their CPU" "$(queued rdma_local)" -le 8
+	expect "those that spread" "$(queued rdma_unbound)" -ge 16
+	expect "and those that go to nfsiod" "$(queued nfsiod)" -le 16
 	stop_delay
 	nfs_unmount
 }
@@ -108,6 +115,6 @@ frozen() {
 }
 
 add_case "a synchronous call polls for its own reply" synchronous
-add_case "a single asynchronous call ends in the completion's thread" asynchronous
+add_case "an asynchronous call ends in one work item, on the completion's CPU if it is alone" asynchronous
 add_case "a frozen caller delays no other" frozen
 run_cases
