@@ -31,6 +31,8 @@ pub mod rpcrdma;
 pub mod rwsem;
 mod seq_file;
 #[cfg(CONFIG_XPRTRDMA_RUST_SERVER)]
+pub mod small_vec;
+#[cfg(CONFIG_XPRTRDMA_RUST_SERVER)]
 pub mod sort;
 pub mod static_arc;
 pub mod sunrpc;

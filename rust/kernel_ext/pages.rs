@@ -6,7 +6,7 @@
 
 use crate::{
     bindings,
-    memalloc, //
+    small_vec::SmallVec, //
 };
 use core::ptr;
 use kernel::{
@@ -24,17 +24,19 @@ pub fn total() -> usize {
 /// # Invariants
 ///
 /// Each entry is a reference to a page, and their number fits a `c_int`.
-pub(crate) struct PageList(pub(crate) KVVec<*mut bindings::page>);
+pub(crate) struct PageList(pub(crate) SmallVec<*mut bindings::page, 2>);
 
 // SAFETY: Any thread may drop a reference to a page.
 unsafe impl Send for PageList {}
 
 impl PageList {
     /// An empty list, to which the caller may add `count` references.
+    #[inline]
     pub(crate) fn with_capacity(count: usize) -> Result<Self> {
         // This also keeps the offset of any byte within a `u32`.
         u32::try_from(count.checked_mul(PAGE_SIZE).ok_or(EINVAL)?)?;
-        let list = memalloc::without_fs(|| KVVec::with_capacity(count, GFP_KERNEL | __GFP_NOWARN))?;
+        let mut list = SmallVec::default();
+        list.reserve(count)?;
         // INVARIANT: It is empty.
         Ok(Self(list))
     }
@@ -60,7 +62,7 @@ impl NewPages {
     pub fn new(count: usize) -> Result<Self> {
         let mut list = PageList::with_capacity(count)?;
         let pages = &mut list.0;
-        pages.resize(count, ptr::null_mut(), GFP_NOWAIT)?;
+        pages.extend_with(count, ptr::null_mut())?;
         let (mut filled, gfp) = (0, bindings::GFP_NOFS_BRIEF);
         while filled < count {
             // SAFETY: The array has `count` entries. The call fills those that are null, from the front.

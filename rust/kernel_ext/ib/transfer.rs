@@ -26,11 +26,11 @@ use super::{
 };
 use crate::{
     bindings,
-    memalloc,
     pages::{
         NewPages,
         SharedPages, //
-    }, //
+    },
+    small_vec::SmallVec, //
 };
 use kernel::{
     prelude::*,
@@ -66,7 +66,7 @@ struct Message {
 pub struct Transfer<C> {
     buffer: Option<SendBuffer>,
     pages: Option<Mapping>,
-    steps: KVVec<Step>,
+    steps: SmallVec<Step, 3>,
     message: Option<Message>,
     /// How much of `buffer` the device reads.
     touched: usize,
@@ -84,7 +84,7 @@ impl<C> Transfer<C> {
         Self {
             buffer,
             pages: None,
-            steps: KVVec::new(),
+            steps: SmallVec::default(),
             message: None,
             touched: 0,
             is_signalled: false,
@@ -128,6 +128,7 @@ impl<C> Transfer<C> {
     }
 
     /// Appends a Read or a Write. Fails with `EFAULT` if `local` has not that many bytes.
+    #[inline]
     pub fn add(&mut self, local: Local, remote: RemoteSegment) -> Result {
         let (offset, room) = match local {
             Local::Buffer(offset) => (offset, self.capacity()),
@@ -141,10 +142,7 @@ impl<C> Transfer<C> {
             self.touched = self.touched.max(end);
         }
         // INVARIANT: It has just been checked.
-        let step = Step { local, remote };
-        Ok(memalloc::without_fs(|| {
-            self.steps.push(step, GFP_KERNEL | __GFP_NOWARN)
-        })?)
+        self.steps.push(Step { local, remote })
     }
 
     /// Appends a Write of no bytes. It needs no key and no Receive, and only the peer's device sees it.
@@ -171,10 +169,7 @@ impl<C> Transfer<C> {
     #[inline]
     pub fn reset(&mut self) -> Option<NewPages> {
         // INVARIANT: It has no work. The peer chooses the number of steps, so room for many is freed.
-        match self.steps.capacity() {
-            0..=4 => self.steps.clear(),
-            _ => self.steps = KVVec::new(),
-        }
+        self.steps = SmallVec::default();
         (self.message, self.touched, self.is_signalled) = (None, 0, false);
         self.pages.take().and_then(Mapping::into_sink)
     }

@@ -30,7 +30,7 @@ pub(crate) const WRITE_SEGMENT_LEN: usize = 16;
 pub(crate) const READ_SEGMENT_LEN: usize = 24;
 
 /// What ties a reply to its call, in host byte order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Xid(pub(crate) u32);
 
 /// The key under which the server may reach a segment.

@@ -14,7 +14,10 @@ use super::{
 };
 use crate::{
     proto::{
-        header::Xid,
+        header::{
+            Rkey,
+            Xid, //
+        },
         private_data::Request,
         server::{
             assemble::{
@@ -66,6 +69,7 @@ use kernel_ext::{
     pages::NewPages,
     ring::Ring,
     rwsem::RwSemaphore,
+    small_vec::SmallVec,
     sunrpc::svc::Ready,
     workqueue::{
         Deferred,
@@ -100,21 +104,26 @@ impl Deref for Completions {
     }
 }
 
-/// A call that has passed its checks.
+/// A call that has passed its checks. The usual one needs no allocation but this, of under 1 KiB.
+#[derive(Default)]
 #[doc(alias = "svc_rdma_recv_ctxt")]
 pub(crate) struct Call {
     pub(super) xid: Xid,
     /// A copy of the Send, whose Receive has been posted again.
-    pub(super) message: KVVec<u8>,
+    pub(super) message: SmallVec<u8, 640>,
+    pub(super) offer_start: usize,
     /// How much of its end belongs to the RPC call.
     pub(super) inline_len: usize,
-    /// The Read list, sorted. Even an empty vector would cost a call to free.
-    pub(super) reads: Option<KVVec<ReadSegment>>,
+    /// The key that the reply invalidates.
+    pub(super) invalidated: Option<Rkey>,
+    /// The Read list, sorted.
+    pub(super) reads: SmallVec<ReadSegment, 2>,
     pub(super) layout: Layout,
     /// The pages of `layout.fetched`, once they are filled.
     pub(super) fetched: Option<(NewPages, Charge)>,
-    /// It has room for one in each Write chunk.
-    pub(super) payloads: Option<KVVec<Payload>>,
+    /// It has room for one in each of `write_chunks`.
+    pub(super) payloads: SmallVec<Payload, 1>,
+    pub(super) write_chunks: usize,
 }
 
 impl Call {
@@ -122,7 +131,7 @@ impl Call {
         let start = self.message.len().saturating_sub(self.inline_len);
         Parts {
             inline: self.message.get(start..).unwrap_or_default(),
-            reads: self.reads.as_deref().unwrap_or_default(),
+            reads: &self.reads,
         }
     }
 }
@@ -368,17 +377,6 @@ impl Connection {
     #[cold]
     fn may_wait(&self, start: &mut Option<Instant<Monotonic>>, limit: Delta) -> bool {
         !self.has_ended() && start.get_or_insert_with(Instant::now).elapsed() < limit
-    }
-
-    /// The same for a box or a vector. It does not recurse into a filesystem, which may be a mount of this
-    /// very server.
-    #[inline]
-    pub(super) fn allocate<R, E>(
-        &self,
-        mut allocate: impl FnMut(kernel::alloc::Flags) -> Result<R, E>,
-    ) -> Result<R> {
-        let mut once = || allocate(GFP_KERNEL | __GFP_NOWARN).map_err(|_| ENOMEM);
-        self.patiently(|| memalloc::without_fs(&mut once))
     }
 }
 

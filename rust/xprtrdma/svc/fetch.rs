@@ -80,7 +80,7 @@ pub(super) fn start(qp: &QueuePair) {
         };
         match build(qp, &call) {
             Ok(mut transfer) => {
-                qp.stats.read_segments.add(call.parts().reads.len());
+                qp.stats.read_segments.add(call.reads.len());
                 (transfer.context, transfer.is_signalled) = (Purpose::Fetch(call, charge), true);
                 let _ = send::post(qp, transfer, |_, _| {});
             }
@@ -117,7 +117,8 @@ fn admit(conn: &Connection, fetches: &mut Fetches) -> Option<Option<Charge>> {
 }
 
 fn build(qp: &QueuePair, call: &Call) -> Result<KBox<Transfer>> {
-    let (fetched, mut transfer) = (&call.layout.fetched, send::new_transfer(None)?);
+    let (fetched, spare) = (&call.layout.fetched, qp.lock_sq().user().take_spare());
+    let mut transfer = spare.map_or_else(|| send::new_transfer(None), Ok)?;
     transfer.set_sink(NewPages::new(fetched.len())?)?;
     transfer.map(qp.pd())?;
     call.layout

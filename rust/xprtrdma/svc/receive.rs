@@ -57,6 +57,7 @@ use kernel_ext::{
         Succeeded,
         WorkError, //
     },
+    memalloc,
     sort::sort,
     sunrpc::svc::Arg, //
 };
@@ -154,45 +155,32 @@ fn copy_call(
     bytes: &[u8],
     header: &Header<'_>,
 ) -> Result<Result<KBox<Call>, CallFault>> {
-    let mut reads = vector(conn, header.reads().len())?;
-    if let Some(reads) = &mut reads {
-        header
-            .reads()
-            .try_for_each(|read| reads.push_within_capacity(read))?;
-        sort(reads);
-    }
+    // The filesystem into which reclaim would recurse may be a mount of this very server.
+    let allocate = || memalloc::without_fs(|| Ok(KBox::new_uninit(GFP_KERNEL | __GFP_NOWARN)?));
+    let mut call = conn.patiently(allocate)?.write(Call::default());
+    conn.patiently(|| call.reads.reserve(header.reads().len()))?;
+    header.reads().try_for_each(|read| call.reads.push(read))?;
+    sort(&mut call.reads);
     let parts = Parts {
         inline: header.inline,
-        reads: reads.as_deref().unwrap_or_default(),
+        reads: &call.reads,
     };
-    let layout = match Layout::new(parts, conn.params.max_len, PAGE_SIZE) {
+    call.layout = match Layout::new(parts, conn.params.max_len, PAGE_SIZE) {
         Ok(layout) => layout,
         Err(fault) => return Ok(Err(fault)),
     };
-    trace::svc_call(
-        conn.id,
-        header.xid.0,
-        layout.len as u32,
-        parts.reads.len() as u32,
-    );
-    let mut message = vector(conn, bytes.len())?.ok_or(EINVAL)?;
-    message.extend_from_slice(bytes, GFP_NOWAIT)?;
-    let payloads = vector(conn, header.offer.write_chunks().count())?;
-    Ok(Ok(conn.allocate(KBox::new_uninit)?.write(Call {
-        xid: header.xid,
-        message,
-        inline_len: header.inline.len(),
-        reads,
-        layout,
-        fetched: None,
-        payloads,
-    })))
-}
+    let (len, reads) = (call.layout.len as u32, call.reads.len() as u32);
+    trace::svc_call(conn.id, header.xid.0, len, reads);
 
-#[inline]
-fn vector<T>(conn: &Connection, capacity: usize) -> Result<Option<KVVec<T>>> {
-    let allocate = || conn.allocate(|flags| KVVec::with_capacity(capacity, flags));
-    (capacity != 0).then(allocate).transpose()
+    let write_chunks = header.offer.write_chunks().count();
+    conn.patiently(|| call.payloads.reserve(write_chunks))?;
+    conn.patiently(|| call.message.extend_from_slice(bytes))?;
+    (call.xid, call.write_chunks) = (header.xid, write_chunks);
+    (call.offer_start, call.inline_len) = (header.offer_start(), header.inline.len());
+    if conn.params.request.takes_invalidation {
+        call.invalidated = header.only_key();
+    }
+    Ok(Ok(call))
 }
 
 /// Gives back what the device is done with.

@@ -18,10 +18,8 @@ use crate::{
         },
         server::{
             call::{
-                self,
                 CallFault,
-                Header,
-                Message, //
+                Offer, //
             },
             reply::{
                 check_payloads,
@@ -30,7 +28,8 @@ use crate::{
                 Plan,
                 MAX_ERROR_LEN, //
             }, //
-        }, //
+        },
+        xdr::Reader, //
     },
     trace, //
 };
@@ -64,27 +63,27 @@ pub(super) fn remote(segment: Segment) -> RemoteSegment {
 
 /// Notes a result for the next Write chunk, if the call has one left.
 pub(super) fn mark_payload(call: &mut Call, offset: usize, len: usize) {
-    if let Some(payloads) = &mut call.payloads {
-        let _ = payloads.push_within_capacity(Payload { offset, len });
+    if call.payloads.len() < call.write_chunks {
+        let _ = call.payloads.push(Payload { offset, len });
     }
 }
 
 #[doc(alias = "svc_rdma_sendto")]
 pub(super) fn send_reply(conn: &Connection, call: &mut Call, mut res: Res<'_>) {
-    let Message::Call(header) = call::parse(&call.message) else {
+    let lists = call.message.get(call.offer_start..).unwrap_or_default();
+    let Some(offer) = Offer::read(&mut Reader(lists)) else {
         return;
     };
     let (reply, max_send_len) = (res.message(), conn.params.request.send_len);
-    let payloads = call.payloads.as_deref_mut().unwrap_or_default();
-    check_payloads(payloads, reply.size(), |offset| {
+    check_payloads(&mut call.payloads, reply.size(), |offset| {
         let mut word = [0; 4];
         reply.read(offset, &mut word).ok()?;
         Some(u32::from_be_bytes(word))
     });
-    let plan = Plan::new(header.offer, payloads, reply.size(), max_send_len);
+    let plan = Plan::new(offer, &call.payloads, reply.size(), max_send_len);
     conn.while_open(|qp| match plan {
-        Ok(plan) => end_on_error(qp, post(qp, &header, &plan, &mut res)),
-        Err(fault) => refuse(qp, header.xid, fault),
+        Ok(plan) => end_on_error(qp, post(qp, call, &plan, &mut res)),
+        Err(fault) => refuse(qp, call.xid, fault),
     });
 }
 
@@ -97,9 +96,9 @@ fn end_on_error(conn: &Connection, result: Result) {
 }
 
 #[inline]
-fn post(qp: &QueuePair, header: &Header<'_>, plan: &Plan<'_>, res: &mut Res<'_>) -> Result {
+fn post(qp: &QueuePair, call: &Call, plan: &Plan<'_>, res: &mut Res<'_>) -> Result {
     let (send_len, written) = (plan.send_len(), plan.written());
-    trace::svc_reply(qp.id, header.xid.0, send_len as u32, written as u32);
+    trace::svc_reply(qp.id, call.xid.0, send_len as u32, written as u32);
     // What is written from the reply's own pages. The head and the tail are always copied.
     let mapped = match written != 0 && send_len + written > COPY_LIMIT {
         true => res.message().paged(),
@@ -110,17 +109,14 @@ fn post(qp: &QueuePair, header: &Header<'_>, plan: &Plan<'_>, res: &mut Res<'_>)
 
     let message = transfer.bytes_mut().get_mut(..send_len);
     let mut rest = message
-        .and_then(|bytes| plan.encode(header.xid, bytes))
+        .and_then(|bytes| plan.encode(call.xid, bytes))
         .ok_or(EFAULT)?;
     for range in plan.inline() {
         let part;
         (part, rest) = rest.split_at_mut_checked(range.len()).ok_or(EFAULT)?;
         res.message().read(range.start, part)?;
     }
-    let invalidated = header
-        .only_key()
-        .filter(|_| qp.params.request.takes_invalidation);
-    transfer.set_message(send_len, invalidated.map(|key| key.0))?;
+    transfer.set_message(send_len, call.invalidated.map(|key| key.0))?;
 
     if !mapped.is_empty() {
         transfer.set_source(qp.patiently(|| res.take_pages())?)?;

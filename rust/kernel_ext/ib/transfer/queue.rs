@@ -303,8 +303,7 @@ impl<C: 'static, U, H: Handler<SqState = TransferQueue<C, U>>> SendQueueGuard<'_
         } else if is_empty || !transfer.is_in(pd) || self.state().pd != pd.as_raw().addr() {
             return Err((EINVAL, Some(transfer)));
         }
-        let touched = transfer.touched;
-        if let Some(buffer) = &mut transfer.buffer {
+        if let (touched @ 1.., Some(buffer)) = (transfer.touched, &mut transfer.buffer) {
             buffer.hand_over(touched);
         }
         // INVARIANT: It is behind all that have been posted.

@@ -240,7 +240,7 @@ impl<'a> Res<'a> {
         }
         let mut list = PageList::with_capacity(count)?;
         // INVARIANT: The references move to the list, which has the room.
-        list.0.extend_from_slice(pages, GFP_NOWAIT)?;
+        list.0.extend_from_slice(pages)?;
         pages.fill(ptr::null_mut());
         self.message.has_lost_pages = true;
         // SAFETY: The request is this thread's. `svc_alloc_arg()` fills the gaps below this entry.

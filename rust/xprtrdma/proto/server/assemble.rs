@@ -129,7 +129,7 @@ impl<'a> Parts<'a> {
 }
 
 /// Where a call lies in its buffer.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Layout {
     pub(crate) len: usize,
     pub(crate) head_len: usize,

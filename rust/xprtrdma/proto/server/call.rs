@@ -113,6 +113,20 @@ pub(crate) struct Offer<'a> {
 }
 
 impl<'a> Offer<'a> {
+    #[inline]
+    pub(crate) fn read(rest: &mut Reader<'a>) -> Option<Self> {
+        let start = *rest;
+        while rest.flag()? {
+            Chunk::read(rest)?;
+        }
+        let reply = match rest.flag()? {
+            true => Some(Chunk::read(rest)?),
+            false => None,
+        };
+        let lists = taken(start, *rest)?;
+        Some(Self { lists, reply })
+    }
+
     pub(crate) fn write_chunks(self) -> impl Iterator<Item = Chunk<'a>> {
         let mut reader = Reader(self.lists);
         iter::from_fn(move || reader.flag()?.then(|| Chunk::read(&mut reader))?).fuse()
@@ -157,6 +171,11 @@ impl<'a> Header<'a> {
         })
     }
 
+    /// Where the offer starts in the Send: behind four words, and the Read list with its end.
+    pub(crate) fn offer_start(&self) -> usize {
+        self.reads.len().saturating_add(5 * 4)
+    }
+
     fn has_chunks(&self) -> bool {
         !self.reads.is_empty() || self.offer.header_len() != FIXED_HEADER_LEN
     }
@@ -189,19 +208,10 @@ fn read_lists(xid: Xid, mut rest: Reader<'_>) -> Option<Header<'_>> {
         rest.skip(READ_SEGMENT_LEN - 4)?;
         end = rest;
     }
-    let (reads, start) = (taken(start, end)?, rest);
-    while rest.flag()? {
-        Chunk::read(&mut rest)?;
-    }
-    let reply = match rest.flag()? {
-        true => Some(Chunk::read(&mut rest)?),
-        false => None,
-    };
-    let lists = taken(start, rest)?;
     Some(Header {
         xid,
-        reads,
-        offer: Offer { lists, reply },
+        reads: taken(start, end)?,
+        offer: Offer::read(&mut rest)?,
         inline: rest.0,
     })
 }
