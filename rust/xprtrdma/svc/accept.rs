@@ -45,12 +45,10 @@ use kernel_ext::{
     net::NamespaceId, //
 };
 
-/// With its drain and its spare entry, the Send Queue stays below a power of two. Further work waits in
-/// software.
-const SEND_DEPTH: u32 = 253;
+/// The work requests for 1 MiB of scattered pages. Work that finds no room waits in software.
+const WORK_PER_MIB: u32 = 16;
 
-/// What the Send Queue has room for, and a thirty-second of the bounce buffers that a host has by default.
-const MAPPED_LIMIT: usize = 16 << 20;
+/// A thirty-second of the bounce buffers that a host has by default.
 const BOUNCED_LIMIT: usize = 2 << 20;
 
 /// Accepts `request`, or logs why not. The connection may have ended already.
@@ -63,6 +61,7 @@ pub(super) fn accept(
 ) -> Option<Arc<Connection>> {
     let [local, client] = request.addresses().ok()?;
     let thresholds = settings::thresholds(request.device().may_bounce());
+    let mib = settings::mib_in_flight(max_len);
     let open = || {
         let (device, [least, most]) = (request.device(), settings::requests());
         if request.read_depth() == 0 {
@@ -85,11 +84,13 @@ pub(super) fn accept(
             mapped_limit: if device.may_bounce() {
                 BOUNCED_LIMIT
             } else {
-                MAPPED_LIMIT
+                (mib as usize) << 20
             },
         };
         let conn = Connection::new(shared, params)?;
-        make_endpoint(&conn, request, depth).map(|made| (conn, made))
+        // With those two entries, the Send Queue stays below a power of two.
+        let send_depth = depth.min(mib * WORK_PER_MIB - 3);
+        make_endpoint(&conn, request, send_depth, depth).map(|made| (conn, made))
     };
     let refuse = |&cause: &End| shared.registry.reporter.refused(client, cause);
     let (conn, (endpoint, acceptance)) = open().inspect_err(refuse).ok()?;
@@ -120,16 +121,17 @@ pub(super) fn accept(
     teardown.defer().ok().map(|()| conn)
 }
 
-/// Makes the queues, of up to `depth` entries each, and posts the first Receives.
+/// Makes the queues, with up to `depth` Receives, and posts the first Receives.
 fn make_endpoint(
     conn: &Arc<Connection>,
     request: ConnectRequest,
+    send_depth: u32,
     depth: u32,
 ) -> Result<(Endpoint<Completions>, Acceptance), End> {
     let params = &conn.params;
     let [receives, recv_depth] = params.credits.receives(depth);
     let config = AcceptConfig {
-        send_depth: SEND_DEPTH.min(depth),
+        send_depth,
         recv_depth,
     };
     let (queues, acceptance) = request.make_queues(&config, conn.clone())?;

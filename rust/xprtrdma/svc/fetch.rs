@@ -29,6 +29,7 @@ use crate::proto::server::assemble::Piece;
 use kernel::{
     page::PAGE_SIZE,
     prelude::*,
+    sync::SpinLockGuard,
     time::Msecs, //
 };
 use kernel_ext::{
@@ -61,19 +62,29 @@ pub(super) fn add(qp: &QueuePair, call: KBox<Call>) {
         true => Err(call),
         false => fetches.waiting.push(call).map(drop),
     };
-    drop(fetches);
-    match refused {
-        Ok(()) => start(qp),
-        Err(_) => qp.end(End::TooManyCalls),
+    if refused.is_ok() {
+        return start_locked(qp, fetches);
     }
+    drop(fetches);
+    qp.end(End::TooManyCalls);
 }
 
 /// Passes on as many waiting calls as may have memory, unless another thread is doing that.
+#[inline]
 pub(super) fn start(qp: &QueuePair) {
-    if core::mem::replace(&mut qp.fetches.lock().is_starting, true) {
-        return;
+    start_locked(qp, qp.fetches.lock());
+}
+
+#[inline]
+fn start_locked<'a>(qp: &'a QueuePair, fetches: SpinLockGuard<'a, Fetches>) {
+    if !fetches.is_starting && !fetches.waiting.is_empty() {
+        start_waiting(qp, fetches);
     }
-    while let Some((call, charge)) = next(qp) {
+}
+
+fn start_waiting<'a>(qp: &'a QueuePair, fetches: SpinLockGuard<'a, Fetches>) {
+    let mut first = Some(fetches);
+    while let Some((call, charge)) = next(qp, first.take().unwrap_or_else(|| qp.fetches.lock())) {
         let Some(charge) = charge else {
             qp.make_ready(call);
             continue;
@@ -91,8 +102,10 @@ pub(super) fn start(qp: &QueuePair) {
 }
 
 /// Takes the oldest waiting call if it may go on, with the charge for any pages that it needs.
-fn next(conn: &Connection) -> Option<(KBox<Call>, Option<Charge>)> {
-    let mut fetches = conn.fetches.lock();
+fn next(
+    conn: &Connection,
+    mut fetches: SpinLockGuard<'_, Fetches>,
+) -> Option<(KBox<Call>, Option<Charge>)> {
     let next = admit(conn, &mut fetches).and_then(|charge| Some((fetches.waiting.pop()?, charge)));
     fetches.is_starting = next.is_some();
     next

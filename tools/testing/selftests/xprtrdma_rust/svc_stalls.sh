@@ -44,6 +44,31 @@ memory_of_a_stranger() {
 	expect "KiB for them" "$used" -lt 8192
 }
 
+# holds_replies BLOCKS: each of nfsd's 8 threads may have taken a call before the limit was reached.
+holds_replies() {
+	local pattern="memory=([0-9]+)"
+	set_server_tunable max_blocks_in_flight "$1"
+	connect receives=false
+	ask send read data 0 1048576 write=16x65536 count=64 shared=true
+	expect_within 60 "$1 MiB of replies" has_unsent "$1"
+	pause 2
+	[[ $(on_server "cat $SVC_STATUS") =~ $pattern ]]
+	expect "MiB of replies" $((BASH_REMATCH[1] >> 20)) -le $(($1 + 9))
+	ask close
+	server_has_no_connections 60
+}
+
+# has_unsent MIB
+has_unsent() {
+	[[ $(on_server "cat $SVC_STATUS") =~ memory=([0-9]+) ]] && ((BASH_REMATCH[1] >> 20 >= $1))
+}
+
+unsent_replies() {
+	need_rust_server "such limit"
+	holds_replies 4
+	holds_replies 40
+}
+
 stop_during_a_stall() {
 	c_server_fails "stops only when the client leaves"
 	connect receives=false
@@ -58,5 +83,6 @@ stop_during_a_stall() {
 add_case "no nfsd thread waits for a client" no_thread_waits
 add_case "all calls are answered when a stall ends" stall_ends
 add_case "an unknown client's calls take little memory" memory_of_a_stranger
+add_case "max_blocks_in_flight limits the replies that wait" unsent_replies
 add_case "nfsd stops during a stall" stop_during_a_stall
 run_cases
