@@ -189,6 +189,21 @@ rust_ext_alloc_reclaim_workqueue(const char *name, const char *suffix, bool loca
 	return alloc_workqueue("%s_%s", WQ_MEM_RECLAIM | flags, 0, name, suffix);
 }
 
+void rust_ext_flush_workqueue(struct workqueue_struct *queue)
+{
+	flush_workqueue(queue);
+}
+
+int rust_ext_register_module_notifier(struct notifier_block *block)
+{
+	return register_module_notifier(block);
+}
+
+int rust_ext_unregister_module_notifier(struct notifier_block *block)
+{
+	return unregister_module_notifier(block);
+}
+
 unsigned long rust_ext_current_thread_function(void)
 {
 	return (unsigned long)kthread_func(current);

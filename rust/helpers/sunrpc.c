@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/module.h>
 #include <linux/sunrpc/addr.h>
 #include <linux/sunrpc/clnt.h>
 #include <linux/sunrpc/xprt.h>
@@ -149,4 +150,10 @@ void rust_ext_xprt_stop_idle_timer(struct rpc_xprt *xprt)
 	guard(spinlock)(&xprt->transport_lock);
 	xprt->idle_timeout = 0;
 	timer_delete(&xprt->timer);
+}
+
+/* Takes the arguments of a module's notifier. */
+bool rust_ext_is_nfs_going(unsigned long state, struct module *module)
+{
+	return state == MODULE_STATE_GOING && !strcmp(module_name(module), "nfs");
 }

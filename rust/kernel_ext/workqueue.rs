@@ -38,6 +38,12 @@ impl Workqueue {
         NonNull::new(raw).map(Self).ok_or(ENOMEM)
     }
 
+    /// Waits for the work that has been queued so far.
+    pub(crate) fn flush(&self) {
+        // SAFETY: The queue is valid.
+        unsafe { bindings::flush_workqueue(self.as_raw()) };
+    }
+
     #[inline]
     pub(crate) fn as_raw(&self) -> *mut bindings::workqueue_struct {
         self.0.as_ptr()

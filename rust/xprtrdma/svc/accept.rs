@@ -34,6 +34,7 @@ use kernel::{
     sync::Arc, //
 };
 use kernel_ext::{
+    compat::ECONNRESET,
     ib::{
         transfer::TransferQueue,
         AcceptConfig,
@@ -96,7 +97,7 @@ pub(super) fn accept(
     let (conn, (endpoint, acceptance)) = open().inspect_err(refuse).ok()?;
 
     // From here on, the teardown logs a failure.
-    let teardown = Teardown::new(endpoint);
+    let mut teardown = Teardown::new(endpoint);
     let answer = || {
         let mut connections = shared.registry.connections.lock();
         connections.try_create_and_insert(conn.id, conn.clone(), GFP_KERNEL)?;
@@ -117,7 +118,12 @@ pub(super) fn accept(
         let ours = private_data::encode(ours, request.takes_invalidation);
         acceptance.send(teardown.endpoint().ok_or(EINVAL)?, &ours)
     };
-    answer().unwrap_or_else(|error| conn.end(error.into()));
+    let answered = answer().inspect_err(|&error| match error {
+        // On iWARP, the client has given up waiting.
+        ECONNRESET | EPIPE => conn.end(End::Handshake),
+        _ => conn.end(error.into()),
+    });
+    teardown.is_accepted = answered.is_ok();
     teardown.defer().ok().map(|()| conn)
 }
 

@@ -52,6 +52,7 @@ use kernel::{
         SpinLock, //
     },
     time::{
+        delay::fsleep,
         Delta,
         Instant,
         Monotonic, //
@@ -81,8 +82,9 @@ use kernel_ext::{
 /// one that was never sent. Its client would not learn that the connection has ended.
 const TEARDOWNS_AT_ONCE: u8 = 16;
 
-/// How long a teardown waits for the last message of the client's handshake.
-const HANDSHAKE_WAIT: Delta = Delta::from_millis(250);
+/// Until a connection is this old, its teardown waits for the last message of the client's handshake. If
+/// that is lost, Linux sends it again after about 4 s. No teardown waits longer for those ahead of it.
+const HANDSHAKE_WAIT: Delta = Delta::from_secs(5);
 
 /// How long a call or a reply waits for memory before its connection is given up.
 const MEMORY_WAIT: Delta = Delta::from_secs(30);
@@ -399,6 +401,7 @@ impl CmEventHandler for Connection {
 pub(super) struct Teardown {
     conn: Arc<Connection>,
     endpoint: Option<ib::Endpoint<Completions>>,
+    pub(super) is_accepted: bool,
 }
 
 impl Teardown {
@@ -410,11 +413,26 @@ impl Teardown {
         Self {
             conn,
             endpoint: Some(endpoint),
+            is_accepted: false,
         }
     }
 
     pub(super) fn endpoint(&self) -> Option<&ib::Endpoint<Completions>> {
         self.endpoint.as_ref()
+    }
+
+    /// `cm_destroy_id()` ends an unconfirmed connection with a rejection, although the client may be using
+    /// it. Linux's C client then never frees its queue pair.
+    ///
+    /// `rdma_notify()` would save the wait. But if a request to disconnect then comes before
+    /// `cm_establish_handler()`, `rdma_destroy_id()` waits for as long as the client has chosen.
+    fn finish_handshake(&self) {
+        while self.is_accepted
+            && self.endpoint().is_some_and(ib::Endpoint::is_unconfirmed)
+            && self.conn.since.elapsed() < HANDSHAKE_WAIT
+        {
+            fsleep(Delta::from_millis(10));
+        }
     }
 
     /// Has this dropped when the connection ends, which it may have.
@@ -436,9 +454,7 @@ impl Drop for Teardown {
         // This is the first cause only if the teardown could not be deferred.
         conn.end(End::Local(ENOMEM));
         let qp = conn.open.replace(None);
-        if let Some(endpoint) = &self.endpoint {
-            endpoint.finish_handshake(HANDSHAKE_WAIT);
-        }
+        self.finish_handshake();
         drop((self.endpoint.take(), qp));
 
         // The client sends these again on its next connection.

@@ -130,8 +130,22 @@ fn admit(conn: &Connection, fetches: &mut Fetches) -> Option<Option<Charge>> {
 }
 
 fn build(qp: &QueuePair, call: &Call) -> Result<KBox<Transfer>> {
-    let (fetched, spare) = (&call.layout.fetched, qp.lock_sq().user().take_spare());
+    let spare = qp.lock_sq().user().take_spare();
     let mut transfer = spare.map_or_else(|| send::new_transfer(None), Ok)?;
+    let Err(error) = fill(qp, call, &mut transfer) else {
+        return Ok(transfer);
+    };
+    // Replies need the spare buffers most when memory is short.
+    transfer.reset();
+    if transfer.capacity() != 0 {
+        let _unwanted = qp.lock_sq().user().recycle(transfer);
+    }
+    Err(error)
+}
+
+#[inline]
+fn fill(qp: &QueuePair, call: &Call, transfer: &mut Transfer) -> Result {
+    let fetched = &call.layout.fetched;
     transfer.set_sink(NewPages::new(fetched.len())?)?;
     transfer.map(qp.pd())?;
     call.layout
@@ -141,8 +155,7 @@ fn build(qp: &QueuePair, call: &Call) -> Result<KBox<Transfer>> {
                 let offset = offset.wrapping_sub(fetched.start * PAGE_SIZE);
                 transfer.add(Local::Pages(offset), remote(segment))
             }
-        })?;
-    Ok(transfer)
+        })
 }
 
 /// Undoes [`next`]. Waiting here would hold up the completions that give memory back.

@@ -52,7 +52,6 @@ use kernel::{
         Mutex, //
     },
     time::{
-        delay::fsleep,
         Delta,
         Instant,
         Monotonic, //
@@ -297,22 +296,10 @@ impl ConnectRequest {
 }
 
 impl<H: Handler> Endpoint<H> {
-    /// Has an accepted connection count as established, after waiting up to `limit` for the peer to say so.
-    ///
-    /// `cm_destroy_id()` otherwise ends it with a rejection, although the peer may be using it. Linux's C
-    /// client then never frees its queue pair. The wait is for a peer that is still handling the acceptance,
-    /// as `cm_dreq_handler()` drops a request to disconnect then.
-    #[doc(alias = "rdma_notify")]
-    pub fn finish_handshake(&self, limit: Delta) {
-        let (id, start) = (&self.queue_pair().pd().id, Instant::<Monotonic>::now());
-        while let Ok(false) = id.has_reached(Stage::Established) {
-            if start.elapsed() >= limit {
-                // SAFETY: The endpoint keeps the identifier. The call fails unless an acceptance was sent.
-                unsafe { bindings::rdma_notify(id.as_raw(), bindings::IB_EVENT_COMM_EST) };
-                return;
-            }
-            fsleep(Delta::from_millis(2));
-        }
+    /// Whether the peer has yet to confirm an acceptance, and nothing has failed.
+    pub fn is_unconfirmed(&self) -> bool {
+        let id = &self.queue_pair().pd().id;
+        matches!(id.has_reached(Stage::Established), Ok(false))
     }
 }
 

@@ -65,7 +65,7 @@ impl RawClass {
 #[doc(alias = "xprt_class")]
 pub struct Class<T: Transport> {
     raw: Opaque<RawClass>,
-    workqueues: Opaque<Workqueues>,
+    workqueues: Opaque<Pin<KBox<Workqueues>>>,
     shared: StaticArc<T::Shared>,
     transports: BufRefCount,
     is_taken: AtomicFlag,

@@ -24,12 +24,14 @@ use crate::{
 };
 use core::mem::offset_of;
 use kernel::{
+    error::to_result,
     prelude::*,
     sync::atomic::{
         Acquire,
         Atomic,
         Relaxed, //
-    }, //
+    },
+    types::Opaque, //
 };
 
 /// # Safety
@@ -61,20 +63,66 @@ static WORKER_THREAD: Atomic<usize> = Atomic::new(0);
 static RELEASES: Atomic<u32> = Atomic::new(0);
 
 /// What stands in for `rpciod` and `nfsiod` at once, which saves a work item for each task.
+///
+/// # Invariants
+///
+/// `notifier` is registered, and calls [`module_changed`].
+#[pin_data(PinnedDrop)]
 pub(super) struct Workqueues {
     local: Workqueue,
     unbound: Workqueue,
+    #[pin]
+    notifier: Opaque<bindings::notifier_block>,
 }
 
 impl Workqueues {
-    pub(super) fn new(name: &CStr) -> Result<Self> {
+    pub(super) fn new(name: &CStr) -> Result<Pin<KBox<Self>>> {
         // SAFETY: This only sleeps.
         WORKER_THREAD.store(unsafe { bindings::worker_thread_function() }, Relaxed);
-        Ok(Self {
+        // INVARIANT: The last field is registered as it is made, when the others are there.
+        let queues = try_pin_init!(Self {
             local: Workqueue::for_reclaim(name, c"local", true)?,
             unbound: Workqueue::for_reclaim(name, c"unbound", false)?,
-        })
+            // SAFETY: The place is valid and pinned, and is unregistered before it is freed.
+            notifier <- Opaque::try_ffi_init(|place: *mut bindings::notifier_block| unsafe {
+                place.write_bytes(0, 1);
+                (*place).notifier_call = Some(module_changed);
+                to_result(bindings::register_module_notifier(place))
+            }),
+        });
+        KBox::pin_init(queues, GFP_KERNEL)
     }
+}
+
+#[pinned_drop]
+impl PinnedDrop for Workqueues {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: It is registered. The call waits for a running notifier.
+        unsafe { bindings::unregister_module_notifier(self.notifier.get()) };
+    }
+}
+
+/// A release that drops the last superblock still has to return through `nfs.ko`. `exit_nfs_fs()` waits
+/// only for those on `nfsiod`.
+///
+/// # Safety
+///
+/// `block` must be the `notifier` of a [`Workqueues`], and the rest the arguments of a module's notifier.
+unsafe extern "C" fn module_changed(
+    block: *mut bindings::notifier_block,
+    state: c_ulong,
+    module: *mut c_void,
+) -> c_int {
+    // SAFETY: That is the contract, and the queues outlive their notifier.
+    unsafe {
+        if bindings::is_nfs_going(state, module.cast()) {
+            let queues = block.byte_sub(offset_of!(Workqueues, notifier));
+            let queues = queues.cast::<Workqueues>();
+            (*queues).local.flush();
+            (*queues).unbound.flush();
+        }
+    }
+    0
 }
 
 impl<T: Transport> Xprt<T> {

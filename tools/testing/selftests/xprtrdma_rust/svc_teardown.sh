@@ -70,23 +70,28 @@ nfsd_stops() {
 # The client's last message of the handshake, by its attribute in the datagram to queue pair 1.
 READY_TO_USE="match ip dport 4791 0xffff match u32 1 0xffffff at 32 match u16 0x14 0xffff at 64"
 
-# Linux's C client never frees a connection that is rejected after it was established.
-closed_before_confirmation() {
-	local received=/sys/class/infiniband/rdma0/ports/1/cm_rx_msgs rejections requests
+# close_unconfirmed NETEM_OPTIONS REJECTIONS
+close_unconfirmed() {
+	local received=/sys/class/infiniband/rdma0/ports/1/cm_rx_msgs/rej before
 	[[ $PROVIDER == rxe ]] || skip "it needs rxe's packets"
-	c_server_fails "rejects it"
-	add_netem client 0 "loss 100%" "$READY_TO_USE"
+	add_netem client 0 "$1" "$READY_TO_USE"
+	before=$(<"$received")
 	connect
-	rejections=$(<$received/rej) requests=$(<$received/dreq)
 	on_server "${NFSD_HANG_UP[1]} <<<${NFSD_HANG_UP[0]@Q}"
 	answers closed watch
-	expect_within 60 "the server to free the connection" server_has_no_connections 1
-	expect "rejections" "$(<$received/rej)" -eq "$rejections"
-	expect "requests to disconnect" "$(<$received/dreq)" -gt "$requests"
+	expect_within 30 "the server to free the connection" server_has_no_connections 1
+	expect "rejections" $(($(<"$received") - before)) -eq "$2"
+}
+
+# Linux's C client never frees a connection that is rejected after it was established.
+confirmed_late() {
+	c_server_fails "rejects it"
+	close_unconfirmed "delay 2500ms" 0
 }
 
 add_case "clients leave with calls in flight" clients_leave
 add_case "clients leave during the handshake" clients_leave_at_once
-add_case "a connection that its client has not confirmed is disconnected" closed_before_confirmation
+add_case "a connection that is closed before its client confirms it is disconnected" confirmed_late
+add_case "one that is never confirmed is rejected" close_unconfirmed "loss 100%" 1
 add_case "nfsd stops with calls in flight" nfsd_stops
 run_cases
