@@ -11,9 +11,16 @@ source "$LIB/victims.sh"
 
 # Long enough for an emulated server to answer.
 SPIN=100000
+TRACE=/sys/kernel/tracing/instances/polling
 
 getattr() {
 	[[ -s $DIR/file ]]
+}
+
+# handles_own_reply PID
+handles_own_reply() {
+	getattr
+	grep -qe "-$1 " "$TRACE/trace"
 }
 
 # poll_mount MICROSECONDS VERSION
@@ -22,6 +29,10 @@ poll_mount() {
 	set_tunable rdma_poll_usecs "$1"
 	nfs_mount "$2" rdma,actimeo=0
 	on_server "echo text >$REMOTE/file"
+	mkdir "$TRACE"
+	defer rmdir "$TRACE"
+	write_value "$TRACE/events/$OUR_MODULE/xprtrdma_reply/enable" 1
+	expect_within 30 "a caller to poll" handles_own_reply "$BASHPID"
 }
 
 # Each round has one task, so that it polls. A READDIR has memory on loan when it is killed.
