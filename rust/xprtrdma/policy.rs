@@ -34,7 +34,10 @@ use self::{
         Jitter, //
     },
     choice::Rank,
-    mount::Context,
+    mount::{
+        Context,
+        Identity, //
+    },
     path::{
         PathFault,
         PathRef, //
@@ -181,7 +184,7 @@ pub(crate) struct Recovery<P: PathRef> {
     avoids_assigned: bool,
     connection: Option<ConnectionRecord<P>>,
     /// The path that calls are waiting to be sent over again, and when that lapses.
-    resend_path: Option<(Pair, Millis)>,
+    resend_path: Option<(Origin, Millis)>,
     pub(crate) has_backchannel: bool,
     pub(crate) is_multipath: bool,
     wants_query: bool,
@@ -348,10 +351,15 @@ impl<P: PathRef> Recovery<P> {
             *until = (*until).min(now + resend::RESEND_PATH_LAPSE);
         }
         let is_compared = !self.is_to_mounted(&path) && cx.session().is_none();
+        // It is owed a change, or another transport has shown an export since the check.
+        let trunking = cx.trunking(&path);
+        let (exports, is_barred) = match trunking.identity {
+            Identity::Same if !self.keeps_to_mounted(cx) => (cx.mount.exports, false),
+            _ => (trunking.exports, is_compared),
+        };
         self.connection = Some(ConnectionRecord {
-            exports: is_compared.then_some(cx.mount.exports),
-            // Another transport may have shown an export since the check.
-            is_barred: is_compared && !self.may_use(&path, cx),
+            exports: is_compared.then_some(exports),
+            is_barred,
             path,
             established,
             since: now,
@@ -391,11 +399,12 @@ impl<P: PathRef> Recovery<P> {
         let lasted = now.saturating_sub(connection.since);
 
         let mut lost = resend::Lost::default();
-        unanswered.for_each(|call| lost.add(call, Origin::new(&connection, now)));
+        let origin = Origin::new(&connection, now);
+        unanswered.for_each(|call| lost.add(call, origin));
         let needs_same_path = lost.has_change || self.exchange.is_some();
         let resend_path = self.resend_path(now);
-        let resend_path = resend_path.or(needs_same_path.then_some(established.pair));
-        self.resend_path = resend_path.map(|pair| (pair, Millis::MAX));
+        let resend_path = resend_path.or(needs_same_path.then_some(origin));
+        self.resend_path = resend_path.map(|origin| (origin, Millis::MAX));
 
         let may_be_loss = matches!(end, End::PathFailed(_) | End::Broken);
         let count = match self.losses.take() {

@@ -85,10 +85,7 @@ fn test_paths(xprt: &Xprt<RdmaTransport>) -> Result {
         if role.transfer && tester.loses_large_packets(path, &mut conn, query, role.echo)? {
             return Ok(Outcome::LosesLargePackets);
         }
-        let identify = || {
-            let found = tester.identify(supervisor, &test, &mut conn, &mut reference, PATIENCE);
-            supervisor.recognize(xprt, path, found)
-        };
+        let identify = || tester.identify(supervisor, &test, &mut conn, &mut reference, PATIENCE);
         Ok::<_, Error>(Outcome::Passed(role.identify.then(identify)))
     };
     let mut report = |index: usize, conn: Connected| {
@@ -131,8 +128,7 @@ pub(crate) fn check(
         &mut None,
         PATIENCE_IN_CHECK,
     );
-    let comparison = xprt.supervisor.recognize(xprt, path, found);
-    match xprt.supervisor.checked(xprt, &test, path, comparison) {
+    match xprt.supervisor.checked(xprt, &test, path, found) {
         true => Ok(test.query.as_ref().and_then(TrunkingQuery::session)),
         false => Err(Cause::Unproven),
     }

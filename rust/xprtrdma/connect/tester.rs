@@ -14,6 +14,7 @@ use crate::{
         compare,
         compare_exports,
         Comparison,
+        Finding,
         Fingerprint,
         QueryResult,
         TrunkingQuery, //
@@ -176,10 +177,10 @@ impl<'a> Tester<'a> {
         conn: &mut TestConnection,
         reference: &mut Option<Result<TestConnection, Cause>>,
         patience: Millis,
-    ) -> (Comparison, Fingerprint) {
+    ) -> Finding {
         let (table, mut fingerprint) = (self.target.table, Fingerprint::default());
         let Some(query) = &test.query else {
-            return (Comparison::Inconclusive, fingerprint);
+            return Finding::new(Comparison::Inconclusive);
         };
         let reply = conn.ask(table, query);
         let is_known = matches!(reply.answer(query), QueryResult::Found(..));
@@ -213,6 +214,11 @@ impl<'a> Tester<'a> {
             other if other == *query => Some(first),
             other => ask(&other),
         });
-        (compare_exports(first, others), fingerprint)
+        let (comparison, exports) = compare_exports(first, others);
+        Finding {
+            comparison,
+            exports,
+            fingerprint,
+        }
     }
 }

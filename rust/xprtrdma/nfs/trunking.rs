@@ -376,18 +376,41 @@ pub(crate) fn compare(
 }
 
 /// Adds the comparisons of a mount's `other` exports to that of its `first`. They are made only
-/// while all is the same, and are `None` if they cannot be.
+/// while all is the same, and are `None` if they cannot be. Also returns how many have agreed.
 pub(crate) fn compare_exports(
     first: Comparison,
-    mut others: impl Iterator<Item = Option<Comparison>>,
-) -> Comparison {
+    others: impl Iterator<Item = Option<Comparison>>,
+) -> (Comparison, u8) {
     use Comparison::*;
-    // An export that the mounted address itself no longer serves was unmounted, or is of no use.
-    let is_wrong = |other: &_| !matches!(other, Some(Same | StaleHandle | Unconfirmed));
-    match first {
-        Same => others
-            .find(is_wrong)
-            .map_or(Same, |wrong| wrong.unwrap_or(Inconclusive)),
-        _ => first,
+    if first != Same {
+        return (first, 0);
+    }
+    let mut agreed = 0;
+    for other in others {
+        match other.unwrap_or(Inconclusive) {
+            // An export that the mounted address no longer serves was unmounted, or is of no use.
+            Same | StaleHandle | Unconfirmed => agreed += 1,
+            wrong => return (wrong, agreed),
+        }
+    }
+    (Same, agreed)
+}
+
+/// What has been found out about the server at an address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Finding {
+    pub(crate) comparison: Comparison,
+    /// How many of the mount's exports agree, counted from the first.
+    pub(crate) exports: u8,
+    pub(crate) fingerprint: Fingerprint,
+}
+
+impl Finding {
+    pub(crate) fn new(comparison: Comparison) -> Self {
+        Self {
+            comparison,
+            exports: 0,
+            fingerprint: Fingerprint::default(),
+        }
     }
 }

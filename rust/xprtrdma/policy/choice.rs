@@ -17,6 +17,7 @@ use super::{
         Pair,
         MAX_PATHS, //
     },
+    resend::Origin,
     Millis,
     Recovery, //
 };
@@ -89,16 +90,27 @@ impl<P: PathRef> Recovery<P> {
         cx.session().is_some() && cx.trunking(path).has_passed && mounted.all(is_gone)
     }
 
-    /// Whether CREATE_SESSION has to go over `path`, whatever has become of the mounted address.
-    pub(super) fn has_exchange(&self, path: &P) -> bool {
-        self.exchange
-            .is_some_and(|origin| origin.pair == path.pair())
+    /// Whether a change that was sent to `origin` may return over `path`, though that does not pass
+    /// for an export which the mount has shown since.
+    pub(super) fn may_return(&self, origin: Origin, path: &P, cx: &Context<'_, P>) -> bool {
+        let has_earlier = |n| n < cx.mount.exports && (1..=cx.trunking(path).exports).contains(&n);
+        origin.pair == path.pair()
+            && origin.exports.is_some_and(has_earlier)
+            && !self.keeps_to_mounted(cx)
+    }
+
+    /// Whether a call has to go over `path`, whatever else speaks against that. It is such a change,
+    /// or CREATE_SESSION.
+    pub(super) fn is_owed(&self, path: &P, cx: &Context<'_, P>) -> bool {
+        let may_return = |origin| self.may_return(origin, path, cx);
+        self.exchange.is_some_and(|sent| sent.pair == path.pair())
+            || self.resend_path(cx.now).is_some_and(may_return)
     }
 
     /// Whether the transport may connect over `path`. [`Self::plan_check`] has the last word.
     pub(super) fn may_use(&self, path: &P, cx: &Context<'_, P>) -> bool {
         match cx.session() {
-            _ if self.is_to_mounted(path) || self.has_exchange(path) => true,
+            _ if self.is_to_mounted(path) || self.is_owed(path, cx) => true,
             _ if self.keeps_to_mounted(cx) => false,
             None => cx.trunking(path).identity == Identity::Same,
             Some(_) if self.is_making_session => self.stands_in(path, cx),
@@ -115,9 +127,10 @@ impl<P: PathRef> Recovery<P> {
         let is_same = self.is_to_mounted(path) || trunking.identity == Identity::Same;
         // What happens to new connections does not matter to one that works.
         let is_poor = trunking.is_poor && !self.is_current(path);
+        let is_owed = self.is_owed(path, cx);
         path.with(|state| match () {
             () if state.loses_calls() => Grade::LosesCalls,
-            () if state.is_up() && self.has_exchange(path) => Grade::Good,
+            () if state.is_up() && is_owed => Grade::Good,
             () if state.is_down() || is_poor => Grade::Poor,
             () if state.is_up() && is_same => Grade::Good,
             () => Grade::Unknown,
@@ -131,15 +144,15 @@ impl<P: PathRef> Recovery<P> {
         self.paths(cx).find(is_it)
     }
 
-    pub(super) fn resend_path(&self, now: Millis) -> Option<Pair> {
-        let (pair, until) = self.resend_path?;
-        (now <= until).then_some(pair)
+    pub(super) fn resend_path(&self, now: Millis) -> Option<Origin> {
+        let (origin, until) = self.resend_path?;
+        (now <= until).then_some(origin)
     }
 
     fn is_resend_path(&self, path: &P, cx: &Context<'_, P>) -> bool {
         let resend_path = self
             .resend_path(cx.now)
-            .and_then(|pair| self.path_of(pair, cx));
+            .and_then(|origin| self.path_of(origin.pair, cx));
         resend_path.is_some_and(|resend_path| resend_path.is(path))
     }
 

@@ -17,6 +17,7 @@ use crate::nfs::{
     trunking::{
         Comparison,
         ExportRoot,
+        Finding,
         Fingerprint,
         Subject,
         TrunkingQuery, //
@@ -71,7 +72,9 @@ pub(crate) struct Trunking<C> {
     /// since.
     pub(super) has_passed: bool,
     /// What its server said when it last passed.
-    fingerprint: Fingerprint,
+    pub(super) fingerprint: Fingerprint,
+    /// How many exports agreed at the last comparison, even if a later one did not.
+    pub(super) exports: u8,
     /// Whether the last test or attempt reached a server, and yet was of no use.
     pub(super) is_poor: bool,
     /// How a host turned the last test or attempt away. Only the status goes by this.
@@ -91,6 +94,7 @@ impl<C> Default for Trunking<C> {
             is_outdated: false,
             has_passed: false,
             fingerprint: Fingerprint::default(),
+            exports: 0,
             is_poor: false,
             refusal: None,
             next_test: 0,
@@ -203,7 +207,7 @@ impl<P: PathRef> Context<'_, P> {
                 trunking.pause = (2 * trunking.pause).clamp(TEST_PAUSE, LONGEST_TEST_PAUSE);
                 trunking.next_test = now + trunking.pause;
             }
-            trunking.is_poor = true;
+            (trunking.is_poor, trunking.exports) = (true, 0);
             trunking.refusal = match reason {
                 Some(PathFault::Failed(cause)) => Some(cause),
                 _ => None,
@@ -213,40 +217,21 @@ impl<P: PathRef> Context<'_, P> {
     }
 
     /// The server at the end of `path` has been asked the mount's query.
-    pub(super) fn compared(&mut self, path: &P, comparison: Comparison) {
-        let identity = match comparison {
-            Comparison::Same => Identity::Same,
-            Comparison::Different => Identity::Other,
-            _ => return self.put_off(path, None),
-        };
-        self.judge(path, |trunking| {
-            (trunking.identity, trunking.is_outdated) = (identity, false);
-            trunking.has_passed = identity == Identity::Same;
+    pub(super) fn compared(&mut self, path: &P, found: Finding) {
+        match found.comparison {
+            Comparison::Same => self.accept(path),
+            Comparison::Different => self.put_off(path, Some(PathFault::OtherServer)),
+            _ => self.put_off(path, None),
+        }
+        self.judge(path, |t| {
+            t.exports = found.exports;
+            (t.identity, t.fingerprint) = match found.comparison {
+                Comparison::Same => (Identity::Same, found.fingerprint),
+                Comparison::Different => (Identity::Other, t.fingerprint),
+                _ => return,
+            };
+            (t.is_outdated, t.has_passed) = (false, t.identity == Identity::Same);
         });
-        match identity {
-            Identity::Same => self.accept(path),
-            _ => self.put_off(path, Some(PathFault::OtherServer)),
-        }
-    }
-
-    /// The server at the end of `path` has this `fingerprint`. Returns what `comparison` is worth.
-    ///
-    /// Without the mounted address to compare with, a server passes only as the one that passed
-    /// before.
-    pub(crate) fn recognize(
-        &mut self,
-        path: &P,
-        comparison: Comparison,
-        fingerprint: Fingerprint,
-    ) -> Comparison {
-        match comparison {
-            Comparison::Same => self.judge(path, |t| t.fingerprint = fingerprint),
-            Comparison::Unconfirmed if !fingerprint.follows(&self.trunking(path).fingerprint) => {
-                return Comparison::Inconclusive;
-            }
-            _ => {}
-        }
-        comparison
     }
 
     fn forget_identities(&mut self) {

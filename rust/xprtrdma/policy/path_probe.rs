@@ -20,6 +20,7 @@ use super::{
 };
 use crate::nfs::trunking::{
     Comparison,
+    Finding,
     TrunkingQuery, //
 };
 
@@ -53,8 +54,8 @@ pub(crate) enum Outcome<C> {
     Failed(ConnectFailure, C),
     Silent,
     LosesLargePackets,
-    /// It did all that its role asked, and has a comparison if that was to identify it.
-    Passed(Option<Comparison>),
+    /// It did all that its role asked, and has a finding if that was to identify it.
+    Passed(Option<Finding>),
     /// The test was given up before the path had had its time.
     Cancelled,
 }
@@ -166,12 +167,12 @@ impl<P: PathRef> Recovery<P> {
         self.new_test(cx)
     }
 
-    fn note(&mut self, test: &Test<P>, path: &P, comparison: Comparison, cx: &mut Context<'_, P>) {
+    fn note(&mut self, test: &Test<P>, path: &P, found: Finding, cx: &mut Context<'_, P>) {
         let session = test.query.as_ref().and_then(TrunkingQuery::session);
         if (session, test.exports) == (cx.session(), cx.mount.exports) {
-            cx.compared(path, comparison);
+            cx.compared(path, found);
         }
-        if comparison == Comparison::StaleHandle {
+        if found.comparison == Comparison::StaleHandle {
             (cx.mount.is_query_stale, self.wants_query) = (true, true);
         }
     }
@@ -199,10 +200,10 @@ impl<P: PathRef> Recovery<P> {
             .is_some_and(|c| c.watch.silent_for != 0);
         match outcome {
             _ if has_failed_since => {}
-            Outcome::Passed(comparison) => {
+            Outcome::Passed(found) => {
                 // This comes first, or a path to another server would be reported as up in between.
-                match comparison {
-                    Some(comparison) => self.note(test, path, comparison, cx),
+                match found {
+                    Some(found) => self.note(test, path, found, cx),
                     None if cx.trunking(path).is_other_server() => {}
                     None => cx.accept(path),
                 }
@@ -250,15 +251,20 @@ impl<P: PathRef> Recovery<P> {
         &mut self,
         test: &Test<P>,
         path: &P,
-        comparison: Comparison,
+        found: Finding,
         cx: &mut Context<'_, P>,
     ) -> bool {
-        // The old trunking result holds until there is a new one.
-        if comparison != Comparison::Unconfirmed {
-            self.note(test, path, comparison, cx);
+        // Without the mounted address to compare with, a server passes only as the one that passed
+        // before. The old trunking result then holds until there is a new one.
+        let old = cx.trunking(path);
+        let is_recognized = found.comparison == Comparison::Unconfirmed
+            && old.identity == Identity::Same
+            && found.fingerprint.follows(&old.fingerprint);
+        if !is_recognized {
+            self.note(test, path, found, cx);
         }
-        let is_same = self.has_exchange(path)
-            || matches!(comparison, Comparison::Same | Comparison::Unconfirmed);
+        let is_same =
+            is_recognized || found.comparison == Comparison::Same || self.is_owed(path, cx);
         // A stand-in has just denied the session. That is over only if all others have too.
         let is_last = || {
             self.candidates(cx)

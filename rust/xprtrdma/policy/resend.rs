@@ -50,6 +50,8 @@ pub(crate) struct CallKind {
 pub(crate) struct Origin {
     pub(crate) pair: Pair,
     is_routed: bool,
+    /// How many exports it had been checked for.
+    pub(super) exports: Option<u8>,
     pub(crate) ended: Millis,
 }
 
@@ -58,6 +60,7 @@ impl Origin {
         Self {
             pair: connection.established.pair,
             is_routed: connection.path.is_routed(),
+            exports: connection.exports,
             ended,
         }
     }
@@ -212,7 +215,7 @@ impl<P: PathRef> Recovery<P> {
         is_known
             && !is_news
             && call.origin.is_none()
-            && !(self.is_making_session || connection.is_misplaced)
+            && !(self.is_making_session || connection.is_misplaced || connection.is_barred)
             && connection
                 .exports
                 .is_none_or(|checked| checked == exports())
@@ -300,9 +303,26 @@ impl<P: PathRef> Recovery<P> {
         }
     }
 
+    /// Whether the connection is barred, and is kept for changes that may return over its path.
+    pub(super) fn is_for_changes_only(&self, cx: &Context<'_, P>) -> bool {
+        let is_kept = |c: &ConnectionRecord<P>| c.exports.is_some() && self.is_owed(&c.path, cx);
+        self.connection
+            .as_ref()
+            .is_some_and(|c| c.is_barred && is_kept(c))
+    }
+
     /// Whether `call` has to wait for another path than the connection's.
     fn must_hold(&mut self, call: &CallRecord, cx: &Context<'_, P>) -> bool {
-        let (Some(connection), Some(origin), now) = (&self.connection, call.origin, cx.now) else {
+        let (Some(connection), now) = (&self.connection, cx.now) else {
+            return false;
+        };
+        if self.is_for_changes_only(cx) {
+            let pair = connection.established.pair;
+            return call
+                .origin
+                .is_none_or(|o| o.pair != pair || o.exports > connection.exports);
+        }
+        let Some(origin) = call.origin else {
             return false;
         };
         // Where the routing table alone decides, we go wherever the C client would.
@@ -319,10 +339,11 @@ impl<P: PathRef> Recovery<P> {
         };
 
         path.with(|state| state.awaited_until = now + RESEND_PATH_LAPSE);
-        if self.may_use(path, cx) && self.grade(path, cx) == Grade::Good {
+        let may_return = self.may_return(origin, path, cx) && path.with(|state| state.is_up());
+        if may_return || (self.may_use(path, cx) && self.grade(path, cx) == Grade::Good) {
             // Calls from two lost connections take turns.
-            if self.resend_path(now).is_none_or(|pair| pair == origin.pair) {
-                self.resend_path = Some((origin.pair, now + RESEND_PATH_LAPSE));
+            if self.resend_path(now).is_none_or(|o| o.pair == origin.pair) {
+                self.resend_path = Some((origin, now + RESEND_PATH_LAPSE));
             }
             return true;
         }

@@ -8,7 +8,10 @@
 //! device can be reached, and a probe follows only when that has become so again.
 
 use super::{
-    mount::Context,
+    mount::{
+        Context,
+        Identity, //
+    },
     path::{
         PathRef,
         Suspicion, //
@@ -40,13 +43,15 @@ pub(crate) enum Quiesce {
     /// To leave a path that loses large packets. Any call may be behind a lost one, so only those
     /// are waited for that must not be sent again.
     Abandon,
+    /// To leave a slow server that must get no more calls. It waits as `Abandon` does.
+    Quit,
 }
 
 impl Quiesce {
     fn awaited(self, calls: Calls) -> u32 {
         match self {
             Self::Move => calls.in_flight,
-            Self::Abandon => calls.unrepeatable,
+            Self::Abandon | Self::Quit => calls.unrepeatable,
         }
     }
 }
@@ -198,7 +203,14 @@ impl<P: PathRef> Recovery<P> {
     /// quiesced.
     pub(crate) fn reconsider(&mut self, calls: Calls, has_call: bool, cx: &mut Context<'_, P>) {
         self.is_multipath = self.paths(cx).count() > 1;
-        let Some(connection) = &self.connection else {
+        if let Some(c) = self.connection.as_mut().filter(|c| c.exports.is_some()) {
+            // A test has compared its path for all exports, so a slow call holds up no others.
+            if cx.trunking(&c.path).identity == Identity::Same {
+                (c.exports, c.is_barred) = (Some(cx.mount.exports), false);
+            }
+        }
+        let is_kept = self.is_for_changes_only(cx);
+        let Some(connection) = self.connection.as_ref().filter(|_| !is_kept) else {
             return;
         };
         let (path, watch) = (connection.path.clone(), &connection.watch);
@@ -231,8 +243,10 @@ impl<P: PathRef> Recovery<P> {
             && cx.is_listed(&path)
             && watch.stalled_for >= SUSPECT_AFTER
             && path.with(|state| state.loses_calls());
+        let must_quit = is_barred && connection.exports.is_some() && watch.quiesce_barred_for != 0;
         let wanted = [
             must_abandon.then_some(Quiesce::Abandon),
+            must_quit.then_some(Quiesce::Quit),
             (is_misplaced && may_move).then_some(Quiesce::Move),
         ];
         let quiesce = wanted.into_iter().flatten().find(can_finish);

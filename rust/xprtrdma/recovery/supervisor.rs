@@ -19,9 +19,8 @@ use crate::{
     nfs::{
         session,
         trunking::{
-            Comparison,
             ExportRoot,
-            Fingerprint,
+            Finding,
             Subject,
             TrunkingQuery, //
         },
@@ -231,7 +230,7 @@ impl Guarded {
 
     fn finish_quiesce(&self, xprt: &Xprt<impl Supervised>, now: Millis) {
         match self.machine.quiesced(self.calls(xprt, now)) {
-            Some(Quiesce::Move) => xprt.disconnect(Cause::Moved),
+            Some(Quiesce::Move | Quiesce::Quit) => xprt.disconnect(Cause::Moved),
             Some(Quiesce::Abandon) => xprt.disconnect(Cause::LosesCalls),
             None => {}
         }
@@ -646,16 +645,6 @@ impl Supervisor {
         root?.query()
     }
 
-    /// As [`Context::recognize`].
-    pub(crate) fn recognize(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        path: &Arc<Path>,
-        (comparison, fingerprint): (Comparison, Fingerprint),
-    ) -> Comparison {
-        self.update(xprt, |_, cx| cx.recognize(path, comparison, fingerprint))
-    }
-
     /// As [`Recovery::tested`].
     pub(crate) fn tested(
         &self,
@@ -689,8 +678,8 @@ impl Supervisor {
         xprt: &Xprt<impl Supervised>,
         test: &Test<Arc<Path>>,
         path: &Arc<Path>,
-        comparison: Comparison,
+        found: Finding,
     ) -> bool {
-        self.update(xprt, |g, cx| g.machine.checked(test, path, comparison, cx))
+        self.update(xprt, |g, cx| g.machine.checked(test, path, found, cx))
     }
 }

@@ -317,13 +317,16 @@ fn every_export_must_agree_unless_the_mounted_address_has_lost_it() {
     let all = |first, others: &[_]| compare_exports(first, others.iter().copied());
     assert_eq!(
         all(Same, &[Some(Same), Some(StaleHandle), Some(Unconfirmed)]),
-        Same
+        (Same, 3)
     );
-    assert_eq!(all(Same, &[Some(Same), Some(Different)]), Different);
-    assert_eq!(all(Same, &[Some(Inconclusive), Some(Same)]), Inconclusive);
-    assert_eq!(all(Same, &[None]), Inconclusive);
-    assert_eq!(all(Different, &[Some(Same)]), Different);
-    assert_eq!(all(Unconfirmed, &[None]), Unconfirmed);
+    assert_eq!(all(Same, &[Some(Same), Some(Different)]), (Different, 1));
+    assert_eq!(
+        all(Same, &[Some(Inconclusive), Some(Same)]),
+        (Inconclusive, 0)
+    );
+    assert_eq!(all(Same, &[None]), (Inconclusive, 0));
+    assert_eq!(all(Different, &[Some(Same)]), (Different, 0));
+    assert_eq!(all(Unconfirmed, &[None]), (Unconfirmed, 0));
 }
 
 #[test]

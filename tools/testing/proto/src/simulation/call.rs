@@ -14,6 +14,9 @@ use crate::{
 /// `call_connect_status()` waits this long after a failure.
 pub const SUNRPC_DELAY: Millis = 3_000;
 
+pub const SUBMOUNT: Operation = Operation::Fsinfo { is_submount: true };
+pub const SUBMOUNT_ROOT: &[u8] = b"below";
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum Version {
     #[default]
@@ -32,6 +35,10 @@ pub enum Operation {
     /// A change whose reply NFS has a session cache.
     Mkdir,
     Getattr,
+    /// The first call for an NFSv3 export: the mounted one, or a submount.
+    Fsinfo {
+        is_submount: bool,
+    },
     Null,
     ExchangeId,
     CreateSession,
@@ -84,6 +91,7 @@ impl Call {
         let effect = match self.operation {
             Operation::ExchangeId => Effect::ExchangeId,
             Operation::CreateSession => Effect::CreateSession,
+            Operation::Fsinfo { .. } => Effect::NewExport,
             operation if operation.is_change() && !has_sessions => Effect::Change,
             Operation::Write { .. } => Effect::Uncached,
             _ => Effect::Repeatable,
@@ -102,10 +110,12 @@ impl Call {
     }
 
     pub fn subject(&self) -> Subject<'static> {
-        let file = |version| Subject::File {
-            version,
-            handle: b"root",
+        let handle = if self.operation == SUBMOUNT {
+            SUBMOUNT_ROOT
+        } else {
+            b"root"
         };
+        let file = |version| Subject::File { version, handle };
         match self.version {
             _ if self.operation == Operation::Null => Subject::Nothing,
             _ if self.is_encrypted => Subject::Kerberos,

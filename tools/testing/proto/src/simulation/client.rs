@@ -11,6 +11,7 @@ use super::{
     transport::{Omission, Surroundings, Transport},
     START,
 };
+use crate::nfs::trunking::ExportRoot;
 use crate::policy::{
     mount::{Context, Mount, PathTrunking},
     path::{PathFault, PathRef, PathState},
@@ -80,6 +81,7 @@ pub struct Client {
     queues: Vec<Queue>,
     mount: Mount,
     trunkings: Vec<Option<PathTrunking<SimulatedPath>>>,
+    exports: [Option<ExportRoot>; 2],
 }
 
 impl Client {
@@ -99,6 +101,7 @@ impl Client {
             queues: Vec::new(),
             mount: Mount::default(),
             trunkings: vec![None; network.routes.len()],
+            exports: [None; 2],
         }
     }
 
@@ -161,7 +164,7 @@ impl Client {
                 entry: &entry,
                 mount: &mut self.mount,
                 trunkings: &mut self.trunkings,
-                exports: &mut [],
+                exports: &mut self.exports,
                 now,
             },
             network,

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     nfs::{
         session::Session,
-        trunking::{Comparison, TrunkingQuery},
+        trunking::{Comparison, Finding, TrunkingQuery},
     },
     policy::{
         path_probe::{Outcome, Role, PATIENCE_IN_CHECK},
@@ -55,13 +55,13 @@ impl Dialer {
             let Some(outcomes) = tester.poll(around) else {
                 return Continue(());
             };
-            let comparison = match outcomes[0] {
-                Outcome::Passed(Some(comparison)) => comparison,
-                _ => Comparison::Inconclusive,
+            let found = match outcomes[0] {
+                Outcome::Passed(Some(found)) => found,
+                _ => Finding::new(Comparison::Inconclusive),
             };
             let (attempt, test) = (*attempt, &tester.test);
             let session = test.query.as_ref().and_then(TrunkingQuery::session);
-            if recovery.checked(test, &tester.members[0].0, comparison, &mut around.cx) {
+            if recovery.checked(test, &tester.members[0].0, found, &mut around.cx) {
                 return self.finish(attempt, session, recovery, around);
             }
             self.check = None;

@@ -3,7 +3,7 @@
 //! One node of an NFS server, with a reply cache that goes by the client's address, as nfsd's does.
 
 use super::{
-    call::{Call, Operation, Status, Version},
+    call::{Call, Operation, Status, Version, SUBMOUNT},
     files::FileSystem,
     network::{Handshake, Message, Network, CLIENT, SERVER},
     session_table::SessionTable,
@@ -39,6 +39,8 @@ pub struct Server {
     pub backlog: usize,
     pub requests: usize,
     pub calls: usize,
+    /// Whether it exports only the mounted file system.
+    pub lacks_submount: bool,
     pub sessions: SessionTable,
     accept_queue: VecDeque<usize>,
     next_accept: Millis,
@@ -171,6 +173,7 @@ impl Server {
         };
 
         self.calls += 1;
+        assert!(!(self.lacks_submount && call.operation == SUBMOUNT));
         let mut status = self.sessions.begin(call);
         if Self::caches(call) {
             let key = (

@@ -3,13 +3,16 @@
 //! Carries out a test or a check over connections of its own.
 
 use super::{
+    call::SUBMOUNT_ROOT,
     client::SimulatedPath,
     network::{Handshake, CLIENT, SERVER},
     transport::{Omission, Surroundings},
     FILE_SYSTEM_OF,
 };
 use crate::{
-    nfs::trunking::{compare, Comparison, QueryResult, TrunkingQuery},
+    nfs::trunking::{
+        compare, compare_exports, Comparison, Finding, QueryResult, Subject, TrunkingQuery,
+    },
     policy::{
         path_probe::{Outcome, Role, Test, PATIENCE},
         Millis,
@@ -32,6 +35,8 @@ pub struct Tester {
 fn answer(query: &TrunkingQuery, connection: usize, around: &Surroundings) -> QueryResult<'static> {
     let connection = &around.network.connections[connection];
     let node = connection.server;
+    let (version, handle) = (3, SUBMOUNT_ROOT);
+    let is_submount = TrunkingQuery::about(Subject::File { version, handle }) == Some(*query);
     match query {
         _ if !around.network.answers(connection.route, around.servers) => QueryResult::Unreadable,
         TrunkingQuery::Session(session) => match around.servers[node].sessions.knows(session.id[0])
@@ -39,6 +44,7 @@ fn answer(query: &TrunkingQuery, connection: usize, around: &Surroundings) -> Qu
             true => QueryResult::Found(&[], &[]),
             false => QueryResult::Failed(BADSESSION),
         },
+        _ if is_submount && around.servers[node].lacks_submount => QueryResult::Failed(STALE),
         TrunkingQuery::File { .. } if FILE_SYSTEM_OF[node] == 0 => QueryResult::Found(b"root", &[]),
         TrunkingQuery::File { .. } => QueryResult::Failed(STALE),
         TrunkingQuery::Owner => QueryResult::Found(&b"012"[node..=node], &[]),
@@ -122,17 +128,25 @@ impl Tester {
                 Outcome::LosesLargePackets
             }
             (_, Some(_)) if role.identify && around.omits(Omission::Comparison) => {
-                Outcome::Passed(Some(Comparison::Same))
+                Outcome::Passed(Some(Finding::new(Comparison::Same)))
             }
             (_, Some(query)) if role.identify => {
                 let is_known = matches!(answer(query, id, around), QueryResult::Found(..));
-                Outcome::Passed(Some(query.identify(is_known, |asked| {
+                let mut ask = |asked: &TrunkingQuery| {
                     *needs_reference = true;
                     let is_connected =
                         |&id: &usize| network.handshake(id) == Handshake::Established;
                     let expected = answer(asked, self.reference.filter(is_connected)?, around);
                     Some(compare(expected, answer(asked, id, around), expected))
-                })))
+                };
+                let first = query.identify(is_known, &mut ask);
+                let roots = &around.cx.exports[..self.test.exports.into()];
+                let others = roots.iter().map(|root| ask(&root.as_ref()?.query()?));
+                let (comparison, exports) = compare_exports(first, others);
+                Outcome::Passed(Some(Finding {
+                    exports,
+                    ..Finding::new(comparison)
+                }))
             }
             _ => Outcome::Passed(None),
         }

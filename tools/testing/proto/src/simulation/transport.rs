@@ -285,7 +285,9 @@ impl Transport {
             }
 
             let mut admission = Admission::Send;
-            if is_doubted || !recovery.admits_at_once(&task.record, subject, || 0) {
+            if is_doubted
+                || !recovery.admits_at_once(&task.record, subject, || around.cx.mount.exports)
+            {
                 let calls = count(queue, now);
                 admission =
                     recovery.admit(&mut queue.tasks[at].record, subject, calls, &mut around.cx);

@@ -9,6 +9,7 @@ mod promises;
 mod sessions;
 mod spreading;
 mod status;
+mod submounts;
 
 use super::{
     call::Operation,
