@@ -5,7 +5,7 @@
 //! None of this is on the way of a call. The names and formats are an interface, which
 //! `Documentation/admin-guide.rst` and `Documentation/multipath.rst` describe.
 
-pub(crate) mod check;
+mod check;
 pub(crate) mod configfs;
 pub(crate) mod debugfs;
 pub(crate) mod mountstats;

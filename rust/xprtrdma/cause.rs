@@ -29,7 +29,7 @@ use kernel_ext::{
     }, //
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) enum Cause {
     Connect(ConnectError),
     NoLocalAddress,
@@ -54,6 +54,7 @@ pub(crate) enum Cause {
     /// The transport was assigned another path or traffic class.
     Moved,
     /// SUNRPC closed a healthy connection.
+    #[default]
     Requested,
 }
 

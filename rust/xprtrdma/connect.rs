@@ -10,7 +10,7 @@
 //! | `round.rs`      | SUNRPC's connect: tries the transport's paths until one answers      |
 //! | `establish.rs`  | what a connection is asked for with, and the queues that it gets     |
 //! | `watchdog.rs`   | the tick once a second, and the search for a silent server           |
-//! | `path_probe.rs` | tests of paths, whose steps are in `tester.rs`                       |
+//! | `path_probe.rs` | tests of paths, and the check of a new connection                    |
 //! | `test_conn.rs`  | the connection of such a test; `echo.rs` adds ICMP to it             |
 //! | `nconnect.rs`   | adds the transports that a multipath entry asks for                  |
 
@@ -20,5 +20,4 @@ pub(crate) mod nconnect;
 pub(crate) mod path_probe;
 pub(crate) mod round;
 mod test_conn;
-pub(crate) mod tester;
 pub(crate) mod watchdog;

@@ -45,7 +45,6 @@ mod samples {
 }
 
 use crate::admin::{
-    check,
     configfs,
     debugfs,
     status, //
@@ -134,7 +133,7 @@ impl kernel::Module for XprtRdma {
             transports,
         };
         let status = proc_net::Registration::new(Arc::new(status, GFP_KERNEL)?)?;
-        let configfs = configfs::register(check::PathChecker { table })?;
+        let configfs = configfs::register(table)?;
         let class = sunrpc::Registration::new(module, shared).inspect_err(|&error| {
             if error == EEXIST {
                 pr_err!(

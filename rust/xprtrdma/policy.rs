@@ -180,7 +180,7 @@ pub(crate) struct Recovery<P: PathRef> {
     /// The local address that the routing table has for the server.
     source: Option<IpAddr>,
     /// Where the transport belongs. Its connection may not have moved there yet.
-    assigned: Option<P>,
+    pub(crate) assigned: Option<P>,
     avoids_assigned: bool,
     connection: Option<ConnectionRecord<P>>,
     /// The path that calls are waiting to be sent over again, and when that lapses.
@@ -229,10 +229,6 @@ impl<P: PathRef> Recovery<P> {
             timeouts: 0,
             losses: None,
         }
-    }
-
-    pub(crate) fn assigned(&self) -> Option<&P> {
-        self.assigned.as_ref()
     }
 
     /// The transport is being destroyed, or leaves the mount of `cx` for one at `server`.

@@ -11,3 +11,16 @@ pub(crate) mod attempt;
 pub(crate) mod first_error;
 pub(crate) mod report;
 pub(crate) mod supervisor;
+
+use crate::policy::Millis;
+use kernel::time::{
+    ClockSource,
+    Delta,
+    Monotonic, //
+};
+
+/// The time by which all paths and transports go. Zero, which stands for "never", is long ago.
+pub(crate) fn now() -> Millis {
+    let uptime = Delta::from_nanos(Monotonic::ktime_get());
+    3_600_000 + uptime.as_millis().unsigned_abs()
+}

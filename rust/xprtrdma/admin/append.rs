@@ -3,14 +3,15 @@
 //! Putting a value together from several writes to its file, or from its old text and an append.
 
 use super::values::{
-    check_len,
     report,
     show,
-    BadValue,
-    Value,
+    store,
     SUBSYSTEM, //
 };
-use crate::multipath::table::EntryHandle;
+use crate::multipath::table::{
+    EntryHandle,
+    Value, //
+};
 use kernel::{
     page::PAGE_SIZE,
     prelude::*, //
@@ -22,61 +23,41 @@ use kernel_ext::configfs::{
 };
 
 /// What has been written to a file since it was opened, which may have taken several writes.
-pub(crate) struct FileWriter<V> {
+#[derive(Default)]
+pub(crate) struct FileWriter {
     text: KVec<u8>,
     /// The value to go back to if a later write is refused.
-    earlier: Option<V>,
+    earlier: Option<Value>,
     refused: Option<Error>,
 }
 
-impl<V> Default for FileWriter<V> {
-    fn default() -> Self {
-        Self {
-            text: KVec::new(),
-            earlier: None,
-            refused: None,
-        }
-    }
-}
-
-impl<V: Value> FileWriter<V> {
-    pub(crate) fn write(&mut self, handle: &EntryHandle, bytes: &[u8]) -> Result {
-        let file = [SUBSYSTEM, &handle.name, V::FILE];
-        let position = write_position(file);
+impl FileWriter {
+    pub(crate) fn write(&mut self, handle: &EntryHandle, file: &CStr, bytes: &[u8]) -> Result {
+        let path = [SUBSYSTEM, &handle.name, file];
+        let position = write_position(path);
         match (position, self.refused) {
             (Position::Continued, Some(error)) => return Err(error),
             (Position::Continued, None) => {}
             _ => *self = Self::default(),
         }
 
-        let Err(refusal) = self.apply(handle, position, bytes) else {
-            return Ok(());
+        let mut add_text = || -> Result {
+            if position == Position::End {
+                self.text = KVec::from_elem(0, PAGE_SIZE, GFP_KERNEL)?;
+                let len = show(handle, file, &mut self.text)?;
+                self.text.truncate(len);
+            }
+            Ok(self.text.extend_from_slice(bytes, GFP_KERNEL)?)
         };
-        let error = report(&handle.name, V::FILE, refusal);
-        self.refused = Some(error);
-        mark_written(file);
-        self.earlier.take().map(|v| v.install(handle)).transpose()?;
-        Err(error)
-    }
-
-    fn apply(
-        &mut self,
-        handle: &EntryHandle,
-        position: Position,
-        bytes: &[u8],
-    ) -> Result<(), BadValue<'_>> {
-        if position == Position::End {
-            self.text = KVec::from_elem(0, PAGE_SIZE, GFP_KERNEL).map_err(Error::from)?;
-            let len = show::<V>(handle, &mut self.text)?;
-            self.text.truncate(len);
+        let added = add_text().map_err(Into::into);
+        match added.and_then(|()| store(handle, file, &self.text, self.earlier.as_ref())) {
+            Ok(replaced) => _ = self.earlier.get_or_insert(replaced),
+            Err(refusal) => {
+                self.refused = Some(report(&handle.name, file, refusal));
+                mark_written(path);
+                self.earlier.take().map(|v| handle.replace(v)).transpose()?;
+            }
         }
-        check_len(self.text.len() + bytes.len())?;
-        let text = &mut self.text;
-        text.extend_from_slice(bytes, GFP_KERNEL)
-            .map_err(Error::from)?;
-
-        let replaced = V::parse(text, handle, self.earlier.as_ref())?.install(handle)?;
-        self.earlier.get_or_insert(replaced);
-        Ok(())
+        self.refused.map_or(Ok(()), Err)
     }
 }

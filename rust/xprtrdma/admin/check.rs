@@ -4,11 +4,8 @@
 
 use crate::{
     cause::Cause,
-    connect::tester::Tester,
-    multipath::{
-        path::Path,
-        table::Table, //
-    },
+    connect::path_probe,
+    multipath::path::Path,
     policy::{
         path_list::Pair,
         path_probe::PATIENCE,
@@ -23,10 +20,7 @@ use crate::{
     }, //
 };
 use core::net::SocketAddr;
-use kernel::{
-    prelude::*,
-    sync::Arc, //
-};
+use kernel::prelude::*;
 use kernel_ext::{
     compat::{
         EADDRNOTAVAIL,
@@ -43,10 +37,6 @@ use kernel_ext::{
     net::Namespace,
     worker, //
 };
-
-pub(crate) struct PathChecker {
-    pub(crate) table: Arc<Table>,
-}
 
 /// The result of the write, as `Documentation/multipath.rst` lists them.
 pub(super) fn error_for(cause: Cause) -> Error {
@@ -65,50 +55,35 @@ pub(super) fn error_for(cause: Cause) -> Error {
     }
 }
 
-impl PathChecker {
-    /// Connects from the current task's namespace, and has packets of full size go both ways.
-    /// Returns the cause if the path has failed.
-    pub(crate) fn check(&self, pair: Pair, port: u16, tos: Option<u8>) -> Result<Option<Cause>> {
-        let (server, mut result) = (SocketAddr::new(pair.remote, port), Ok(()));
-        let in_worker = |net: &Namespace| {
-            // rdma_cm allocates under a lock that a mount needs in order to connect.
-            let try_path = || memalloc::without_fs(|| self.try_path(net, pair, server, tos));
-            worker::run_and_wait(|| result = try_path());
-        };
-        Namespace::with_current(in_worker).ok_or(ESRCH)?;
-        if let Err(cause) = result {
-            pr_info!("{}\n", format_args!("check of path {pair}: {cause}"));
-        }
-        Ok(result.err())
+/// Connects from the current task's namespace, and has packets of full size go both ways.
+/// Returns the cause if the path has failed.
+pub(super) fn check(pair: Pair, port: u16, tos: Option<u8>) -> Result<Option<Cause>> {
+    let mut result = Ok(());
+    let in_worker = |net: &Namespace| {
+        // rdma_cm allocates under a lock that a mount needs in order to connect.
+        worker::run_and_wait(|| result = memalloc::without_fs(|| try_path(net, pair, port, tos)));
+    };
+    Namespace::with_current(in_worker).ok_or(ESRCH)?;
+    if let Err(cause) = result {
+        pr_info!("{}\n", format_args!("check of path {pair}: {cause}"));
     }
+    Ok(result.err())
+}
 
-    fn try_path(
-        &self,
-        net: &Namespace,
-        pair: Pair,
-        server: SocketAddr,
-        tos: Option<u8>,
-    ) -> Result<(), Cause> {
-        let abandoned = KBox::pin_init(Abandoned::new(), GFP_KERNEL)?;
-        let target = Target {
-            table: &self.table,
-            net,
-            server,
-            tos,
-            abandoned: &abandoned,
-            wait_queue: &WaitQueue::new()?,
-        };
-        let tester = Tester {
-            target,
-            is_physical: false,
-        };
-        let path = Path::new(pair)?;
-        let conn = tester.connect(&path, PATIENCE);
-        abandoned.job().finish();
-        let mut conn = conn?;
-        match tester.loses_large_packets(&path, &mut conn, None, true)? {
-            true => Err(Cause::LosesCalls),
-            false => Ok(()),
-        }
+fn try_path(net: &Namespace, pair: Pair, port: u16, tos: Option<u8>) -> Result<(), Cause> {
+    let abandoned = KBox::pin_init(Abandoned::new(), GFP_KERNEL)?;
+    let target = Target {
+        net,
+        server: SocketAddr::new(pair.remote, port),
+        tos,
+        is_physical: false,
+        abandoned: &abandoned,
+        wait_queue: WaitQueue::new()?,
+    };
+    let conn = path_probe::connect(&target, &Path::new(pair)?, PATIENCE);
+    abandoned.job().finish();
+    match conn?.loses_large_packets(&target, None, Some(pair))? {
+        true => Err(Cause::LosesCalls),
+        false => Ok(()),
     }
 }

@@ -4,19 +4,14 @@
 
 use super::{
     check::{
-        error_for,
-        PathChecker, //
+        check,
+        error_for, //
     },
     values::{
+        lines,
         report,
         show,
         BadValue,
-        DrainedAddresses,
-        Managed,
-        Probe,
-        Server,
-        Tos,
-        TransportCount,
         SUBSYSTEM, //
     },
     FileWriter, //
@@ -25,14 +20,10 @@ use crate::{
     cause::Cause,
     multipath::table::{
         EntryHandle,
-        Paths, //
+        Table, //
     },
-    policy::path_list::{
-        parse_check,
-        Resend, //
-    }, //
+    policy::path_list::parse_check, //
 };
-use core::fmt::Write;
 use kernel::{
     configfs::{
         AttributeOperations,
@@ -43,7 +34,6 @@ use kernel::{
     new_mutex,
     page::PAGE_SIZE,
     prelude::*,
-    str::Formatter,
     sync::{
         Arc,
         Mutex, //
@@ -57,25 +47,25 @@ use kernel_ext::compat::{
 
 pub(crate) type Registration = Pin<KBox<Subsystem<Root>>>;
 
-static CHECKER: SubsystemData<PathChecker> = SubsystemData::empty();
+static TABLE: SubsystemData<Table> = SubsystemData::empty();
 
-/// The subsystem's data, which is kept in [`CHECKER`]: see [`SubsystemData`].
+/// The subsystem's data, which is kept in [`TABLE`]: see [`SubsystemData`].
 pub(crate) struct Root;
 
 impl Drop for Root {
     fn drop(&mut self) {
-        CHECKER.set(None);
+        TABLE.set(None);
     }
 }
 
-pub(crate) fn register(checker: PathChecker) -> Result<Registration> {
+pub(crate) fn register(table: Arc<Table>) -> Result<Registration> {
     let item_type = configfs_attrs! {
         container: Subsystem<Root>,
         data: Root,
         child: Directory,
         attributes: [],
     };
-    CHECKER.set(Some(Arc::new(checker, GFP_KERNEL)?));
+    TABLE.set(Some(table));
     let subsystem = Subsystem::new(SUBSYSTEM, item_type, Ok(Root));
     KBox::pin_init(subsystem, GFP_KERNEL)
 }
@@ -93,10 +83,10 @@ impl GroupOperations for Root {
                 managed: 7, check: 8, ended: 9,
             ],
         };
-        let handle = EntryHandle::new(&CHECKER.get().ok_or(ENODEV)?.table, name)?;
+        let handle = EntryHandle::new(&TABLE.get().ok_or(ENODEV)?, name)?;
         let directory = try_pin_init!(Directory {
             handle,
-            writers <- new_mutex!(FileWriters::default()),
+            writers <- new_mutex!(<[FileWriter; 8]>::default()),
             check_failure <- new_mutex!(None),
         });
         Ok(Group::new(name.try_into()?, item_type, directory))
@@ -107,48 +97,37 @@ impl GroupOperations for Root {
 pub(crate) struct Directory {
     handle: EntryHandle,
     #[pin]
-    writers: Mutex<FileWriters>,
+    writers: Mutex<[FileWriter; 8]>,
     #[pin]
     check_failure: Mutex<Option<Cause>>,
 }
 
-#[derive(Default)]
-struct FileWriters {
-    server: FileWriter<Server>,
-    paths: FileWriter<Paths>,
-    tos: FileWriter<Tos>,
-    resend: FileWriter<Resend>,
-    transports: FileWriter<TransportCount>,
-    probe: FileWriter<Probe>,
-    drain: FileWriter<DrainedAddresses>,
-    managed: FileWriter<Managed>,
-}
-
 macro_rules! attribute {
-    ($id:literal, $field:ident, $value:ty) => {
+    ($id:literal, $file:literal) => {
         #[vtable]
         impl AttributeOperations<$id> for Directory {
             type Data = Self;
 
             fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-                show::<$value>(&this.handle, page)
+                show(&this.handle, $file, page)
             }
 
             fn store(this: &Self, bytes: &[u8]) -> Result {
-                this.writers.lock().$field.write(&this.handle, bytes)
+                let writers = &mut *this.writers.lock();
+                writers[$id].write(&this.handle, $file, bytes)
             }
         }
     };
 }
 
-attribute!(0, server, Server);
-attribute!(1, paths, Paths);
-attribute!(2, tos, Tos);
-attribute!(3, resend, Resend);
-attribute!(4, transports, TransportCount);
-attribute!(5, probe, Probe);
-attribute!(6, drain, DrainedAddresses);
-attribute!(7, managed, Managed);
+attribute!(0, c"server");
+attribute!(1, c"paths");
+attribute!(2, c"tos");
+attribute!(3, c"resend");
+attribute!(4, c"transports");
+attribute!(5, c"probe");
+attribute!(6, c"drain");
+attribute!(7, c"managed");
 
 /// A write to `check` tries a path, and several can run at once. A read gives the cause if the last
 /// to end has failed.
@@ -157,11 +136,7 @@ impl AttributeOperations<8> for Directory {
     type Data = Self;
 
     fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-        let mut out = Formatter::new(page);
-        if let Some(cause) = *this.check_failure.lock() {
-            writeln!(out, "{cause}")?;
-        }
-        Ok(out.bytes_written())
+        lines(page, *this.check_failure.lock())
     }
 
     fn store(this: &Self, bytes: &[u8]) -> Result {
@@ -170,7 +145,7 @@ impl AttributeOperations<8> for Directory {
             return Ok(());
         };
         let tos = this.handle.with_entry(|entry| Ok(entry.tos))?;
-        let failure = CHECKER.get().ok_or(ENODEV)?.check(pair, port, tos)?;
+        let failure = check(pair, port, tos)?;
         *this.check_failure.lock() = failure;
         failure.map(error_for).map_or(Ok(()), Err)
     }
@@ -182,9 +157,6 @@ impl AttributeOperations<9> for Directory {
     type Data = Self;
 
     fn show(this: &Self, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-        let has_ended = this.handle.with_entry(|entry| Ok(entry.has_ended))?;
-        let mut out = Formatter::new(page);
-        writeln!(out, "{}", u8::from(has_ended))?;
-        Ok(out.bytes_written())
+        show(&this.handle, c"ended", page)
     }
 }

@@ -27,7 +27,10 @@ use crate::{
         path_list::Pair,
         End, //
     },
-    recovery::report::Outage,
+    recovery::{
+        now,
+        report::Outage, //
+    },
     xprt_rdma::{
         RdmaTransport,
         Transports, //
@@ -192,16 +195,16 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
 
 /// Ends a line with the state and the counters of `path`.
 pub(super) fn show_path(path: &Path, f: &mut Formatter<'_>) -> fmt::Result {
-    let seen = path.snapshot();
-    f.write_fmt(fmt!(" state={}", seen.state_name()))?;
-    write!(f, " age={}", seconds_since(seen.since))?;
+    let (seen, since) = path.snapshot();
+    f.write_fmt(fmt!(" state={}", state_name(seen.shown())))?;
+    write!(f, " age={}", seconds_since(since))?;
     write!(f, " drained={}", u8::from(seen.is_drained))?;
     write!(f, " transports={}", seen.transports)?;
     write!(f, " calls={} bytes={}", path.calls.get(), path.bytes.get())?;
     write!(f, " errors={}", path.errors.get())?;
     write!(f, " failovers={}", seen.failovers)?;
     optional(f, "rtt_us", path.round_trip_micros())?;
-    optional(f, "cause", seen.cause())?;
+    optional(f, "cause", seen.shown().fault().map(Cause::from))?;
     writeln!(f)
 }
 
@@ -254,7 +257,7 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
     )?;
 
     if let Some((calls, origin)) = xprt.supervisor.held() {
-        let (pair, age) = (origin.pair, xprt.supervisor.now() - origin.ended);
+        let (pair, age) = (origin.pair, now() - origin.ended);
         write!(f, " held={calls} held_local={}", pair.local)?;
         write!(f, " held_remote={} held_age={}", pair.remote, age / 1000)?;
     }

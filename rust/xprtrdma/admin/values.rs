@@ -6,25 +6,19 @@ use crate::{
     multipath::{
         path::Path,
         table::{
-            Addresses,
-            Entry,
             EntryHandle,
-            Paths, //
+            Paths,
+            Value, //
         }, //
     },
     policy::path_list::{
         self,
-        BadLine,
-        Resend, //
+        BadLine, //
     }, //
 };
-use core::{
-    fmt::{
-        self,
-        Write, //
-    },
-    mem,
-    net::IpAddr, //
+use core::fmt::{
+    Display,
+    Write, //
 };
 use kernel::{
     prelude::*,
@@ -40,24 +34,11 @@ pub(crate) const SUBSYSTEM: &CStr = c"xprtrdma_rust";
 /// The most of a refused line that the log repeats.
 const QUOTED_LEN: usize = 96;
 
-pub(super) fn check_len(len: usize) -> Result<(), BadValue<'static>> {
-    if len > path_list::MAX_TEXT_LEN {
-        return Err(BadValue::Whole(EFBIG, c"more than 4000 bytes"));
-    }
-    Ok(())
-}
-
-pub(crate) fn show<V: Value>(handle: &EntryHandle, page: &mut [u8]) -> Result<usize> {
-    let mut out = Formatter::new(page);
-    handle.with_entry(|entry| V::show(entry, &mut out).map_err(|_| EFBIG))?;
-    Ok(out.bytes_written())
-}
-
 pub(crate) fn report(directory: &CStr, file: &CStr, refusal: BadValue<'_>) -> Error {
     match refusal {
         BadValue::Line(line) => {
             let text = BStr::from_bytes(line.text.get(..QUOTED_LEN).unwrap_or(line.text));
-            let (number, why) = (line.number, line.mistake.text());
+            let (number, why) = (line.number, line.mistake);
             pr_warn!("{directory}/{file}: refused: line {number}, '{text}': {why}\n");
             EINVAL
         }
@@ -84,156 +65,93 @@ impl From<Error> for BadValue<'_> {
     }
 }
 
-pub(crate) trait Value: Sized {
-    const FILE: &'static CStr;
-
-    /// `earlier` is the value that the file had when it was opened, if that has been replaced.
-    fn parse<'a>(
-        text: &'a [u8],
-        handle: &EntryHandle,
-        earlier: Option<&Self>,
-    ) -> Result<Self, BadValue<'a>>;
-
-    /// Returns the value that the entry had.
-    fn install(self, handle: &EntryHandle) -> Result<Self>;
-
-    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result;
+impl<'a> From<BadLine<'a>> for BadValue<'a> {
+    fn from(line: BadLine<'a>) -> Self {
+        Self::Line(line)
+    }
 }
 
-fn parse_addresses(text: &[u8]) -> Result<Addresses, BadValue<'_>> {
-    let mut addresses = Addresses::new();
-    for address in path_list::parse_addresses(text).map_err(BadValue::Line)? {
-        if !addresses.contains(&address) {
-            addresses.push(address, GFP_KERNEL).map_err(Error::from)?;
+/// The values of all `lines`, each of them once.
+fn collect<'a, T: PartialEq>(
+    lines: impl Iterator<Item = Result<T, BadLine<'a>>>,
+) -> Result<KVec<T>, BadValue<'a>> {
+    let mut values = KVec::new();
+    for line in lines {
+        let value = line?;
+        if !values.contains(&value) {
+            values.push(value, GFP_KERNEL).map_err(Error::from)?;
         }
     }
-    Ok(addresses)
+    Ok(values)
 }
 
-fn show_addresses(addresses: &[IpAddr], out: &mut impl Write) -> fmt::Result {
-    addresses.iter().try_for_each(|ip| writeln!(out, "{ip}"))
-}
-
-pub(crate) struct Server(Addresses);
-
-impl Value for Server {
-    const FILE: &'static CStr = c"server";
-
-    fn parse<'a>(text: &'a [u8], _: &EntryHandle, _: Option<&Self>) -> Result<Self, BadValue<'a>> {
-        parse_addresses(text).map(Self)
-    }
-
-    fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.replace_servers(self.0).map(Self)
-    }
-
-    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        show_addresses(&entry.servers, out)
-    }
-}
-
-pub(crate) struct DrainedAddresses(Addresses);
-
-impl Value for DrainedAddresses {
-    const FILE: &'static CStr = c"drain";
-
-    fn parse<'a>(text: &'a [u8], _: &EntryHandle, _: Option<&Self>) -> Result<Self, BadValue<'a>> {
-        parse_addresses(text).map(Self)
-    }
-
-    fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.edit(|entry| Self(entry.replace_drained(self.0)))
-    }
-
-    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        show_addresses(&entry.drained, out)
-    }
-}
-
-/// Declares a value that is one number, or none.
-macro_rules! number {
-    ($name:ident($type:ty), $file:literal, $field:ident, $parse:ident) => {
-        pub(crate) struct $name(Option<$type>);
-
-        impl Value for $name {
-            const FILE: &'static CStr = $file;
-
-            fn parse<'a>(
-                text: &'a [u8],
-                _: &EntryHandle,
-                _: Option<&Self>,
-            ) -> Result<Self, BadValue<'a>> {
-                path_list::$parse(text).map(Self).map_err(BadValue::Line)
-            }
-
-            fn install(self, handle: &EntryHandle) -> Result<Self> {
-                handle.edit(|entry| Self(mem::replace(&mut entry.$field, self.0)))
-            }
-
-            fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-                entry.$field.map_or(Ok(()), |n| writeln!(out, "{n}"))
-            }
-        }
+/// A pair that the entry has, or had `earlier`, keeps its state, its transports and its counters.
+fn parse_paths<'a>(
+    handle: &EntryHandle,
+    text: &'a [u8],
+    earlier: Option<&Value>,
+) -> Result<Paths, BadValue<'a>> {
+    let pairs = collect(path_list::parse_pairs(text))?;
+    let earlier: &[_] = match earlier {
+        Some(Value::Paths(paths)) => paths,
+        _ => &[],
     };
+    Ok(handle.with_entry(|entry| {
+        let mut paths = Paths::new();
+        for pair in pairs {
+            let mut known = [&entry.paths, earlier].into_iter().flatten();
+            let path = known.find(|path| path.pair == pair).cloned();
+            paths.push(path.map_or_else(|| Path::new(pair), Ok)?, GFP_KERNEL)?;
+        }
+        Ok(paths)
+    })?)
 }
 
-number!(Tos(u8), c"tos", tos, parse_tos);
-number!(
-    TransportCount(u8),
-    c"transports",
-    transports,
-    parse_transports
-);
-number!(Probe(u16), c"probe", probe, parse_probe);
-number!(Managed(u8), c"managed", managed, parse_flag);
-
-impl Value for Resend {
-    const FILE: &'static CStr = c"resend";
-
-    fn parse<'a>(text: &'a [u8], _: &EntryHandle, _: Option<&Self>) -> Result<Self, BadValue<'a>> {
-        let resend = path_list::parse_resend(text).map_err(BadValue::Line)?;
-        Ok(resend.unwrap_or_default())
+/// Makes `text` the value of `file`, and returns the one that it had. `earlier` is the value that
+/// the file had when it was opened, if that has been replaced.
+pub(super) fn store<'a>(
+    handle: &EntryHandle,
+    file: &CStr,
+    text: &'a [u8],
+    earlier: Option<&Value>,
+) -> Result<Value, BadValue<'a>> {
+    if text.len() > path_list::MAX_TEXT_LEN {
+        return Err(BadValue::Whole(EFBIG, c"more than 4000 bytes"));
     }
-
-    fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.edit(|entry| mem::replace(&mut entry.resend, self))
-    }
-
-    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        writeln!(out, "{}", entry.resend.name())
-    }
+    let value = match file.to_bytes() {
+        b"server" => Value::Server(collect(path_list::parse_addresses(text))?),
+        b"paths" => Value::Paths(parse_paths(handle, text, earlier)?),
+        b"drain" => Value::Drain(collect(path_list::parse_addresses(text))?),
+        b"tos" => Value::Tos(path_list::parse_tos(text)?),
+        b"resend" => Value::Resend(path_list::parse_resend(text)?.unwrap_or_default()),
+        b"transports" => Value::Transports(path_list::parse_transports(text)?),
+        b"probe" => Value::Probe(path_list::parse_probe(text)?),
+        b"managed" => Value::Managed(path_list::parse_flag(text)?),
+        _ => return Err(ENOENT.into()),
+    };
+    Ok(handle.replace(value)?)
 }
 
-impl Value for Paths {
-    const FILE: &'static CStr = c"paths";
-
-    /// A pair that the entry has already keeps its state, its transports and its counters.
-    fn parse<'a>(
-        text: &'a [u8],
-        handle: &EntryHandle,
-        earlier: Option<&Self>,
-    ) -> Result<Self, BadValue<'a>> {
-        let pairs = path_list::parse(text).map_err(BadValue::Line)?;
-        Ok(handle.with_entry(|entry| {
-            let mut paths = Self::new();
-            for pair in pairs {
-                let mut known = [Some(&entry.paths), earlier]
-                    .into_iter()
-                    .flatten()
-                    .flatten();
-                let path = known.find(|path| path.pair == pair).cloned();
-                paths.push(path.map_or_else(|| Path::new(pair), Ok)?, GFP_KERNEL)?;
-            }
-            Ok(paths)
-        })?)
+/// Writes each of `values` on a line of `page`, and returns the length of them all.
+pub(super) fn lines(page: &mut [u8], values: impl IntoIterator<Item: Display>) -> Result<usize> {
+    let mut out = Formatter::new(page);
+    for value in values {
+        writeln!(out, "{value}").map_err(|_| EFBIG)?;
     }
+    Ok(out.bytes_written())
+}
 
-    fn install(self, handle: &EntryHandle) -> Result<Self> {
-        handle.edit(|entry| entry.replace_paths(self))
-    }
-
-    fn show(entry: &Entry, out: &mut impl Write) -> fmt::Result {
-        let mut paths = entry.paths.iter();
-        paths.try_for_each(|path| writeln!(out, "{}", path.pair))
-    }
+pub(super) fn show(handle: &EntryHandle, file: &CStr, page: &mut [u8]) -> Result<usize> {
+    handle.with_entry(|entry| match file.to_bytes() {
+        b"server" => lines(page, &entry.servers),
+        b"paths" => lines(page, entry.paths.iter().map(|path| path.pair)),
+        b"drain" => lines(page, &entry.drained),
+        b"tos" => lines(page, entry.tos),
+        b"resend" => lines(page, [entry.resend.name()]),
+        b"transports" => lines(page, entry.transports),
+        b"probe" => lines(page, entry.probe),
+        b"managed" => lines(page, entry.managed),
+        b"ended" => lines(page, [u8::from(entry.has_ended)]),
+        _ => Err(ENOENT),
+    })
 }

@@ -8,7 +8,10 @@ use crate::{
         path_list::Pair,
         Millis, //
     },
-    recovery::attempt::Target, //
+    recovery::{
+        attempt::Target,
+        now, //
+    }, //
 };
 use kernel::prelude::*;
 use kernel_ext::{
@@ -30,13 +33,7 @@ const LARGE: u8 = 2;
 
 /// Whether small packets come back over `pair` and those of RoCE's `mtu` do not.
 pub(crate) fn loses_large_packets(target: &Target<'_>, pair: Pair, mtu: usize) -> Result<bool> {
-    let Target {
-        table,
-        net,
-        wait_queue,
-        ..
-    } = *target;
-    let socket = Socket::new(net, pair.local, pair.remote)?;
+    let socket = Socket::new(target.net, pair.local, pair.remote)?;
     let (request, reply) = if pair.remote.is_ipv4() {
         (8, 0)
     } else {
@@ -58,11 +55,11 @@ pub(crate) fn loses_large_packets(target: &Target<'_>, pair: Pair, mtu: usize) -
         // An error, such as a router's "too big", shows as a missing reply.
         let _ = socket.send(&large);
         let _ = socket.send(&header(request, SMALL));
-        let end = table.now() + TRY_TIME;
-        while table.now() < end {
+        let end = now() + TRY_TIME;
+        while now() < end {
             let mut buffer = [0; LONGEST_IPV4_HEADER + HEADER_LEN];
             let Some(message) = socket.receive(&mut buffer) else {
-                wait_queue.wait(POLL_TIME);
+                target.wait_queue.wait(POLL_TIME);
                 continue;
             };
             let ip_header_len = match message.first() {

@@ -10,8 +10,7 @@ use super::{
         self,
         ConnectRequest, //
     },
-    path_probe,
-    tester::target_of, //
+    path_probe, //
 };
 use crate::{
     cause::{
@@ -34,12 +33,12 @@ use crate::{
     },
     recovery::{
         attempt::{
-            Approach,
             Attempt,
             Dialer,
-            WaitQueue, //
+            Target, //
         },
-        first_error::FirstError, //
+        first_error::FirstError,
+        now, //
     },
     xprt_rdma::{
         Endpoint,
@@ -90,18 +89,20 @@ struct Connector<'a> {
 
 /// Connects to the transport's server, or returns the error for its tasks.
 pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint> {
-    let wait_queue = WaitQueue::new().map_err(|error| fail_at_once(xprt, error.into()))?;
-    let connector = xprt.server().map_err(ConnectError::Address);
-    let mut connector = connector
-        .and_then(|server| Ok(Connector::new(xprt, server, &wait_queue)?))
-        .map_err(|error| fail_at_once(xprt, error.into()))?;
+    let fail = |cause: Cause| fail_at_once(xprt, cause);
+    let server = xprt.server().map_err(ConnectError::Address);
+    let server = server.map_err(|error| fail(error.into()))?;
+    xprt.reporter.connecting(server);
+    let target = join_mount(xprt, server).and_then(|()| path_probe::target_of(xprt));
+    let target = target.map_err(|error| fail(error.into()))?;
+    let mut connector = Connector::new(xprt, &target).map_err(|error| fail(error.into()))?;
     let endpoint = connector.run();
     connector.dialer.abandon(|_| true);
     if let Some(endpoint) = endpoint {
         return Ok(endpoint);
     }
 
-    let failure = xprt.supervisor.round_failed(xprt, &connector.paths);
+    let failure = (xprt.supervisor).decide(xprt, |p, cx| p.round_failed(&connector.paths, cx));
     let (failure, cause) = failure.ok_or(ENOTCONN)?;
     xprt.reporter.connect_failed(cause);
     Err(connect_error(failure, cause))
@@ -109,7 +110,7 @@ pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint> 
 
 /// Fails a connect for which no round could be started.
 pub(crate) fn fail_at_once(xprt: &SendLocked<'_, RdmaTransport>, cause: Cause) -> Error {
-    xprt.supervisor.round_failed(xprt, &[]);
+    (xprt.supervisor).decide(xprt, |policy, cx| policy.round_failed(&[], cx));
     xprt.reporter.connect_failed(cause);
     connect_error(cause.failure(), cause)
 }
@@ -142,34 +143,26 @@ fn routed_source(xprt: &Xprt<RdmaTransport>, server: IpAddr) -> Result<IpAddr> {
 
 impl<'a> Connector<'a> {
     #[inline(never)]
-    fn new(
-        xprt: &'a SendLocked<'a, RdmaTransport>,
-        server: SocketAddr,
-        wait_queue: &'a Arc<WaitQueue>,
-    ) -> Result<Self> {
-        xprt.reporter.connecting(server);
-        join_mount(xprt, server)?;
-        let count = xprt.supervisor.with_entry(xprt, |entry| entry.paths.len());
-        let source = (count > 1).then(|| routed_source(xprt, server.ip().to_canonical()).ok());
+    fn new(xprt: &'a SendLocked<'a, RdmaTransport>, target: &'a Target<'a>) -> Result<Self> {
+        let (supervisor, server) = (&xprt.supervisor, target.server.ip().to_canonical());
+        let count = supervisor.with_entry(xprt, |entry| entry.paths.len());
+        let source = (count > 1).then(|| routed_source(xprt, server).ok());
         // A list that has grown meanwhile is cut short, and then `is_wanted` ends the round.
         let mut paths = KVec::with_capacity(count + 1, GFP_KERNEL)?;
-        let (round, tos) = xprt
-            .supervisor
-            .start_round(xprt, source.flatten(), &mut paths);
+        let add = |attempts| _ = paths.push_within_capacity(attempts);
         Ok(Self {
             xprt,
-            round,
+            round: supervisor.decide(xprt, |p, cx| p.start_round(source.flatten(), cx, add)),
             paths,
-            dialer: Dialer::new(target_of(xprt, tos, wait_queue)),
+            dialer: Dialer::new(target),
         })
     }
 
     fn run(&mut self) -> Option<Endpoint> {
-        let (xprt, mut time) = (self.xprt, 0);
+        let (xprt, target, mut time) = (self.xprt, self.dialer.target, 0);
         let request = |candidate: &mut Candidate, route: ResolvedId| {
-            let request = candidate
-                .request
-                .insert(ConnectRequest::new(xprt, route.device())?);
+            let request = ConnectRequest::new(xprt, route.device())?;
+            candidate.request = Some(request);
             request.send(xprt, route).map(Attempt::Connecting)
         };
         loop {
@@ -177,17 +170,21 @@ impl<'a> Connector<'a> {
                 time = 0;
                 // Neither step runs inside another, as each needs much of the stack.
                 let path = &self.paths.get(candidate.id.path)?.path;
-                let checked = result.and_then(|id| Ok((id, path_probe::check(xprt, path)?)));
+                let checked =
+                    result.and_then(|id| Ok((id, path_probe::check(xprt, target, path)?)));
                 match checked.and_then(|(id, session)| self.adopt(&candidate, id, session)) {
                     Ok(endpoint) => return Some(endpoint),
                     Err(cause) => self.failed(candidate.id, candidate.first_error.end(cause)),
                 }
             }
-            for (candidate, _) in self.dialer.pending().filter(|(_, a)| a.is_irrevocable()) {
-                self.paths.get_mut(candidate.id.path)?.await_outcome();
+            for (candidate, attempt) in self.dialer.pending() {
+                // Only the peer or a time-out can end a request that TCP carries.
+                if matches!(attempt, Attempt::Connecting(request) if request.is_slow_to_drop()) {
+                    self.paths.get_mut(candidate.id.path)?.await_outcome();
+                }
             }
 
-            let now = xprt.supervisor.now();
+            let now = now();
             match self.round.step(&mut self.paths, now) {
                 Step::Start(id) => _ = self.start(id).map_err(|cause| self.failed(id, cause)),
                 Step::Wait(until) if self.is_wanted() => time = (until - now).min(CHECK_PERIOD),
@@ -198,22 +195,20 @@ impl<'a> Connector<'a> {
 
     /// Whether a task is still waiting, and the paths are still those that may be used.
     fn is_wanted(&self) -> bool {
-        self.xprt
-            .supervisor
-            .is_round_current(self.xprt, &self.paths)
-            && self.xprt.has_tasks()
+        let xprt = self.xprt;
+        (xprt.supervisor).decide(xprt, |p, cx| p.is_round_current(&self.paths, cx))
+            && xprt.has_tasks()
     }
 
     #[inline(never)]
     fn start(&mut self, id: AttemptId) -> Result<(), Cause> {
+        let (xprt, target) = (self.xprt, self.dialer.target);
         self.dialer.abandon(|other| other.id == id);
         if id.place != 0 {
-            self.xprt
-                .reporter
-                .connect_failed(ConnectError::Unreachable.into());
+            let cause = ConnectError::Unreachable.into();
+            xprt.reporter.connect_failed(cause);
         }
-        let first_error =
-            FirstError::new(self.xprt.handle(), self.dialer.target.wait_queue.clone())?;
+        let first_error = FirstError::new(xprt.handle(), target.wait_queue.clone())?;
         let candidate = Candidate {
             id,
             first_error: first_error.clone(),
@@ -221,21 +216,16 @@ impl<'a> Connector<'a> {
         };
         let path = &self.paths.get(id.path).ok_or(EINVAL)?.path;
         // Only the one request that the C client would make goes straight to the server's port.
-        let is_alone = self.dialer.pending().next().is_none();
-        let approach = match is_alone && self.xprt.abandoned.job().is_empty() {
-            true => Approach::Direct,
-            false => Approach::ClosedPortFirst,
-        };
-        self.dialer.start(candidate, path, approach, first_error)
+        let is_alone = self.dialer.pending().next().is_none() && xprt.abandoned.job().is_empty();
+        self.dialer.start(candidate, path, !is_alone, first_error)
     }
 
     fn failed(&mut self, id: AttemptId, cause: Cause) {
         if let Some(attempts) = self.paths.get(id.path) {
             attempts.path.errors.add(1);
         }
-        let now = self.xprt.supervisor.now();
-        self.round
-            .failed(&mut self.paths, id, (cause.failure(), cause), now);
+        let failure = (cause.failure(), cause);
+        self.round.failed(&mut self.paths, id, failure, now());
     }
 
     /// Makes `connected` the transport's connection. It has been checked for `session`.
@@ -246,7 +236,7 @@ impl<'a> Connector<'a> {
         connected: ConnectedId,
         session: Option<Session>,
     ) -> Result<Endpoint, Cause> {
-        let (id, first_error, target) = (candidate.id, &candidate.first_error, &self.dialer.target);
+        let (id, first_error, target) = (candidate.id, &candidate.first_error, self.dialer.target);
         let request = candidate.request.ok_or(EINVAL)?;
         let (xprt, path) = (self.xprt, &self.paths.get(id.path).ok_or(EINVAL)?.path);
         let routed = Pair {
@@ -263,8 +253,7 @@ impl<'a> Connector<'a> {
         path.find_interface(target.net, established.pair.local);
         let endpoint = establish::open(xprt, connected, request, path, established, first_error)?;
         first_error.adopt()?;
-        xprt.supervisor
-            .connected(xprt, &self.paths, id, established);
+        (xprt.supervisor).decide(xprt, |p, cx| p.connected(&self.paths, id, established, cx));
         Ok(endpoint)
     }
 }

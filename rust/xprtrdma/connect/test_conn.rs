@@ -4,15 +4,18 @@
 //!
 //! It uses `kernel_ext::ib` alone, with none of the requests and MRs of a transport's connection.
 
-use super::establish::PACKET_RETRIES;
+use super::{
+    echo,
+    establish::PACKET_RETRIES, //
+};
 use crate::{
-    multipath::table::Table,
     nfs::trunking::{
         encode_null,
         QueryResult,
         TrunkingQuery, //
     },
     policy::{
+        path_list::Pair,
         path_probe::PATIENCE,
         resend::FULL_PACKET, //
     },
@@ -38,7 +41,13 @@ use crate::{
         },
         xdr::Writer, //
     },
-    recovery::attempt::WaitQueue, //
+    recovery::{
+        attempt::{
+            Target,
+            WaitQueue, //
+        },
+        now, //
+    }, //
 };
 use kernel::{
     new_mutex,
@@ -123,7 +132,7 @@ impl ib::Handler for TestCompletions {
 pub(crate) struct TestConnection {
     endpoint: Endpoint<TestCompletions>,
     send_threshold: usize,
-    pub(crate) roce_mtu: Option<usize>,
+    roce_mtu: Option<usize>,
     /// The one credit of a new connection. A call that gets no reply keeps it.
     has_credit: bool,
 }
@@ -134,20 +143,15 @@ pub(super) struct TestReply(Option<RecvBuffer>);
 impl TestReply {
     pub(super) fn answer(&self, query: &TrunkingQuery) -> QueryResult<'_> {
         let message = self.0.as_ref().map_or(&[][..], RecvBuffer::message);
-        let body = match reply::parse(message) {
-            Ok(Message::Reply(reply)) => reply
-                .check(ProvisionedChunk::NONE)
-                .map(|checked| checked.body)
-                .ok(),
-            _ => None,
+        let Ok(Message::Reply(reply)) = reply::parse(message) else {
+            return QueryResult::Unreadable;
         };
-        match body {
-            Some(Body::Inline { len, .. }) => {
-                let start = message.len().saturating_sub(len);
-                query.decode(message.get(start..).unwrap_or_default())
-            }
-            _ => QueryResult::Unreadable,
-        }
+        let Ok(Body::Inline { len, .. }) = reply.check(ProvisionedChunk::NONE).map(|c| c.body)
+        else {
+            return QueryResult::Unreadable;
+        };
+        let start = message.len().saturating_sub(len);
+        query.decode(message.get(start..).unwrap_or_default())
     }
 }
 
@@ -186,32 +190,37 @@ impl TestConnection {
         })
     }
 
-    pub(super) fn ask(&mut self, table: &Table, query: &TrunkingQuery) -> TestReply {
+    pub(super) fn ask(&mut self, query: &TrunkingQuery) -> TestReply {
         let encode = |xid, out: &mut Writer<'_>| query.encode(xid, out);
-        TestReply(self.call(table, None, encode).ok().flatten())
+        TestReply(self.call(None, encode).ok().flatten())
     }
 
-    /// Sends a NULL call that is as long as the server takes, and says whether its device got it.
-    /// That needs nothing of nfsd, which may be slow.
-    pub(crate) fn send_full_size(
+    /// Sends a NULL call that is as long as the server takes, and says whether its device failed to
+    /// get it. That needs nothing of nfsd, which may be slow. With `echo_over`, this also has the
+    /// other side send packets of full size over that path.
+    pub(crate) fn loses_large_packets(
         &mut self,
-        table: &Table,
+        target: &Target<'_>,
         query: Option<&TrunkingQuery>,
+        echo_over: Option<Pair>,
     ) -> Result<bool> {
         let encode = |xid, out: &mut Writer<'_>| encode_null(query, xid, out);
-        let reply = self.call(table, Some(self.send_threshold), encode)?;
-        Ok(reply.is_some() || self.endpoint.queue_pair().call.lock().is_some())
+        let has_reply = self.call(Some(self.send_threshold), encode)?.is_some();
+        let has_arrived = has_reply || self.endpoint.queue_pair().call.lock().is_some();
+        match echo_over.zip(self.roce_mtu) {
+            Some((pair, mtu)) if has_arrived => echo::loses_large_packets(target, pair, mtu),
+            _ => Ok(!has_arrived),
+        }
     }
 
     fn call(
         &mut self,
-        table: &Table,
         padded_len: Option<usize>,
         encode: impl FnOnce(Xid, &mut Writer<'_>) -> Option<()>,
     ) -> Result<Option<RecvBuffer>> {
-        core::mem::take(&mut self.has_credit)
-            .then_some(())
-            .ok_or(EBUSY)?;
+        if !core::mem::take(&mut self.has_credit) {
+            return Err(EBUSY);
+        }
         let qp = self.endpoint.queue_pair();
         if qp.receives_posted() == 0 {
             return Err(ENOMEM);
@@ -237,8 +246,8 @@ impl TestConnection {
         let posted = qp.lock_sq().post_send(buffer, len, true);
         posted.map_err(|_| EIO)?;
 
-        let deadline = table.now() + PATIENCE;
-        while let left @ 1.. = deadline.saturating_sub(table.now()) {
+        let deadline = now() + PATIENCE;
+        while let left @ 1.. = deadline.saturating_sub(now()) {
             // The Send Queue has room for the next call only after this one's completion.
             let is_acknowledged = qp.call.lock().is_some();
             self.has_credit = is_acknowledged && qp.reply.lock().is_some();

@@ -3,9 +3,9 @@
 //! Gives the [`Supervisor`](crate::recovery::supervisor::Supervisor) its tick once a second while a
 //! connection is in use, and carries out its probes and path tests.
 
-use super::{
-    path_probe::PathTester,
-    tester::target_of, //
+use super::path_probe::{
+    target_of,
+    PathTester, //
 };
 use crate::{
     cause::Cause,
@@ -17,12 +17,13 @@ use crate::{
         },
         Millis, //
     },
-    recovery::attempt::{
-        Approach,
-        Attempt,
-        Dialer,
-        WaitQueue,
-        CLOSED_PORT, //
+    recovery::{
+        attempt::{
+            Attempt,
+            Dialer,
+            CLOSED_PORT, //
+        },
+        now, //
     },
     verbs::{
         self,
@@ -82,24 +83,24 @@ impl Watchdog {
 /// Whether the device at the far end of `conn` rejects a request for port 0, on which nothing can
 /// listen. Unlike a probe, that cannot end the connection.
 fn is_reachable(conn: &Connection) -> Result<bool, Cause> {
-    let wait_queue = WaitQueue::new()?;
-    let mut target = target_of(conn.xprt(), conn.established.tos, &wait_queue);
+    let mut target = target_of(conn.xprt())?;
+    target.tos = conn.established.tos;
     target.server.set_port(CLOSED_PORT);
-    let mut dialer = Dialer::new(target);
-    dialer.start((), &conn.path, Approach::Direct, wait_queue.clone())?;
-    let request =
-        |(): &mut (), route: ResolvedId| Ok(Attempt::Unbound(route.request_without_qp()?));
+    let mut dialer = Dialer::new(&target);
+    dialer.start((), &conn.path, false, target.wait_queue.clone())?;
+    let request = |(): &mut (), id: ResolvedId| Ok(Attempt::Unbound(id.request_without_qp()?));
     let answer = dialer.next(&mut { ANSWER_TIME }, request);
+    let error = answer.and_then(|((), result)| result.err());
     Ok(matches!(
-        answer,
-        Some(((), Err(Cause::Connect(ConnectError::Rejected(_)))))
+        error,
+        Some(Cause::Connect(ConnectError::Rejected(_)))
     ))
 }
 
 impl Job for Watchdog {
     fn run(&self) -> Option<Msecs> {
         let (xprt, supervisor) = (&*self.xprt, &self.xprt.supervisor);
-        let next = supervisor.now() + watch::PERIOD;
+        let next = now() + watch::PERIOD;
         IdleShrinker::arm(&self.shrinker);
         let Some(conn) = xprt.connection() else {
             // One transport of a mount is enough to keep probing its paths.
@@ -131,7 +132,7 @@ impl Job for Watchdog {
             let is_answered = memalloc::without_fs(|| is_reachable(&conn).unwrap_or(false));
             supervisor.requested(xprt, &conn.first_error, is_answered);
         }
-        let left = next.saturating_sub(supervisor.now()) as Msecs;
+        let left = next.saturating_sub(now()) as Msecs;
         actions.keep_watching.then_some(left)
     }
 }

@@ -67,7 +67,6 @@ pub(crate) struct Path {
     adapter: Atomic<u32>,
     #[pin]
     interface: SpinLock<Interface>,
-    /// The state, and when its condition last changed.
     #[pin]
     state: SpinLock<(PathState<Cause>, Instant<BootTime>)>,
 }
@@ -79,27 +78,6 @@ pub(crate) struct Interface(Option<InterfaceName>);
 impl fmt::Display for Interface {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.map_or(Ok(()), |name| write!(f, " [{name}]"))
-    }
-}
-
-pub(crate) struct Snapshot {
-    condition: Condition<Cause>,
-    pub(crate) since: Instant<BootTime>,
-    pub(crate) is_drained: bool,
-    pub(crate) transports: u32,
-    pub(crate) failovers: u64,
-}
-
-impl Snapshot {
-    pub(crate) fn state_name(&self) -> &'static CStr {
-        state_name(self.condition)
-    }
-
-    pub(crate) fn cause(&self) -> Option<Cause> {
-        match self.condition {
-            Condition::Down(fault) => Some(fault.into()),
-            _ => None,
-        }
     }
 }
 
@@ -134,7 +112,7 @@ impl Path {
             round_trip: Atomic::new(0),
             adapter: Atomic::new(NO_ADAPTER),
             interface <- new_spinlock!(Interface(None)),
-            state <- new_spinlock!((PathState::new(), Instant::now())),
+            state <- new_spinlock!((PathState::default(), Instant::now())),
         });
         Arc::pin_init(path, GFP_KERNEL)
     }
@@ -174,21 +152,15 @@ impl Path {
         Some(self.round_trip.load(Relaxed)).filter(|&micros| micros != 0)
     }
 
-    pub(crate) fn snapshot(&self) -> Snapshot {
-        let (state, since) = &*self.state.lock();
-        Snapshot {
-            condition: state.shown(),
-            since: *since,
-            is_drained: state.is_drained(),
-            transports: state.transports,
-            failovers: state.failovers,
-        }
+    /// The state, and when the condition that it shows last changed.
+    pub(crate) fn snapshot(&self) -> (PathState<Cause>, Instant<BootTime>) {
+        *self.state.lock()
     }
 
     pub(crate) fn trace(&self) {
-        let (seen, calls, bytes) = (self.snapshot(), self.calls.get(), self.bytes.get());
-        let (state, transports, failovers) = (seen.state_name(), seen.transports, seen.failovers);
-        trace::path(&self.name, state, transports, calls, bytes, failovers);
+        let ((seen, _), calls, bytes) = (self.snapshot(), self.calls.get(), self.bytes.get());
+        let (name, state) = (&self.name, state_name(seen.shown()));
+        trace::path(name, state, seen.transports, calls, bytes, seen.failovers);
     }
 
     fn log(&self, what: &CStr) {
@@ -249,16 +221,14 @@ impl path::PathRef for Arc<Path> {
         self.down.store(state.is_down(), Relaxed);
         let after = state.shown();
 
-        let has_changed = match (before, after) {
-            (Condition::Down(a), Condition::Down(b)) => discriminant(&a) != discriminant(&b),
-            _ => discriminant(&before) != discriminant(&after),
-        };
-        if discriminant(&before) != discriminant(&after) {
+        let has_changed = discriminant(&before) != discriminant(&after);
+        if has_changed {
             *since = Instant::now();
         }
         drop(guard);
 
-        if has_changed && !self.is_routed() {
+        let [old_fault, fault] = [before, after].map(|c| c.fault().as_ref().map(discriminant));
+        if (has_changed || old_fault != fault) && !self.is_routed() {
             self.report(before, after);
         }
         result

@@ -9,7 +9,7 @@ use crate::policy::{
     Millis, //
 };
 use core::{
-    mem,
+    mem::swap,
     net::IpAddr, //
 };
 use kernel::{
@@ -27,10 +27,6 @@ use kernel::{
         },
         Arc,
         Mutex, //
-    },
-    time::{
-        Instant,
-        Monotonic, //
     }, //
 };
 use kernel_ext::{
@@ -65,11 +61,16 @@ pub(crate) fn starting_at<T>(
     core::iter::successors(first_from(serial), move |(last, _)| first_from(last + 1))
 }
 
-/// What a transport looks its entry up by.
-#[derive(Clone, Copy)]
-pub(crate) struct Destination {
-    pub(crate) namespace: NamespaceId,
-    pub(crate) server: IpAddr,
+/// The value of one of an entry's files.
+pub(crate) enum Value {
+    Server(Addresses),
+    Paths(Paths),
+    Drain(Addresses),
+    Tos(Option<u8>),
+    Resend(Resend),
+    Transports(Option<u8>),
+    Probe(Option<u16>),
+    Managed(Option<u8>),
 }
 
 pub(crate) struct Entry {
@@ -92,28 +93,25 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn replace_paths(&mut self, paths: Paths) -> Paths {
-        let old = mem::replace(&mut self.paths, paths);
-        self.mark_drained();
-        old
-    }
-
-    pub(crate) fn replace_drained(&mut self, drained: Addresses) -> Addresses {
-        let old = mem::replace(&mut self.drained, drained);
-        self.mark_drained();
-        old
-    }
-
-    fn mark_drained(&self) {
+    fn swap(&mut self, value: &mut Value) {
+        match value {
+            Value::Server(servers) => swap(servers, &mut self.servers),
+            Value::Paths(paths) => swap(paths, &mut self.paths),
+            Value::Drain(drained) => swap(drained, &mut self.drained),
+            Value::Tos(tos) => swap(tos, &mut self.tos),
+            Value::Resend(resend) => swap(resend, &mut self.resend),
+            Value::Transports(count) => swap(count, &mut self.transports),
+            Value::Probe(seconds) => swap(seconds, &mut self.probe),
+            Value::Managed(flag) => swap(flag, &mut self.managed),
+        }
         for path in &self.paths {
             let ends = [path.pair.local, path.pair.remote];
-            let is_drained = ends.iter().any(|end| self.drained.contains(end));
-            path.set_drained(is_drained);
+            path.set_drained(ends.iter().any(|end| self.drained.contains(end)));
         }
     }
 
-    fn is_for(&self, destination: Destination) -> bool {
-        self.namespace == destination.namespace && self.servers.contains(&destination.server)
+    fn is_for(&self, namespace: NamespaceId, server: IpAddr) -> bool {
+        self.namespace == namespace && self.servers.contains(&server)
     }
 
     /// What the transports go by.
@@ -132,39 +130,29 @@ impl Entry {
 
 /// # Invariants
 ///
-/// No two entries have the same name, or are for the same destination.
+/// No two entries have the same name, or are for the same server in one namespace.
 #[pin_data]
 pub(crate) struct Table {
     /// Writeback may wait for this, so nothing under it may allocate with `__GFP_FS`.
     #[pin]
     entries: Mutex<RBTree<u64, Entry>>,
-    created: Instant<Monotonic>,
 }
 
 impl Table {
     pub(crate) fn new() -> Result<Arc<Self>> {
-        let table = pin_init!(Self {
-            entries <- new_mutex!(RBTree::new()),
-            created: Instant::now(),
-        });
-        Arc::pin_init(table, GFP_KERNEL)
+        let entries = new_mutex!(RBTree::new());
+        Arc::pin_init(pin_init!(Self { entries <- entries }), GFP_KERNEL)
     }
 
-    /// The time by which all paths and transports go. Zero, which stands for "never", is long ago.
-    pub(crate) fn now(&self) -> Millis {
-        const START: Millis = 3_600_000;
-        START + self.created.elapsed().as_millis().unsigned_abs()
-    }
-
-    /// Calls `f` with the entry for `destination`, or an empty one. No other such call runs
-    /// meanwhile.
+    /// Calls `f` with the entry for `server`, or an empty one. No other such call runs meanwhile.
     pub(crate) fn consult<R>(
         &self,
-        destination: Option<Destination>,
+        namespace: NamespaceId,
+        server: Option<IpAddr>,
         f: impl FnOnce(&policy::EntrySettings<'_, Arc<Path>>) -> R,
     ) -> R {
         let entries = self.entries.lock();
-        let entry = destination.and_then(|to| entries.values().find(|entry| entry.is_for(to)));
+        let entry = server.and_then(|to| entries.values().find(|e| e.is_for(namespace, to)));
         f(&entry.map_or(policy::EntrySettings::NONE, Entry::settings))
     }
 
@@ -184,10 +172,8 @@ impl Table {
         let mut entries = self.entries.lock();
         for entry in entries.values_mut().filter(|e| e.namespace == namespace) {
             entry.has_ended = true;
-            pr_info!(
-                "{}: its network namespace has ended; rmdir the entry\n",
-                BStr::from_bytes(entry.name.to_bytes())
-            );
+            let name = BStr::from_bytes(entry.name.to_bytes());
+            pr_info!("{name}: its network namespace has ended; rmdir the entry\n");
         }
     }
 
@@ -239,34 +225,26 @@ impl EntryHandle {
             .edit(|entries| f(entries.get(&self.serial).ok_or(ENOENT)?))
     }
 
-    /// The entry, or `ESTALE` if nothing that is written to it could have an effect.
-    fn writable<'a>(&self, entries: &'a mut RBTree<u64, Entry>) -> Result<&'a mut Entry> {
-        let entry = entries.get_mut(&self.serial).ok_or(ENOENT)?;
-        (!entry.has_ended).then_some(entry).ok_or(ESTALE)
-    }
-
-    /// Lets `f` change the entry, at which even idle transports then look again.
-    pub(crate) fn edit<R>(&self, f: impl FnOnce(&mut Entry) -> R) -> Result<R> {
+    /// Gives the entry `value`, and returns the one that it had. Even idle transports then look at
+    /// the entry again. This fails with `ESTALE` if no value could have an effect, and with `EEXIST`
+    /// for a server that another entry has.
+    pub(crate) fn replace(&self, mut value: Value) -> Result<Value> {
         self.table.edit(|entries| {
-            let entry = self.writable(entries)?;
+            let entry = entries.get(&self.serial).ok_or(ENOENT)?;
+            if entry.has_ended {
+                return Err(ESTALE);
+            }
+            if let Value::Server(servers) = &value {
+                let mut others = entries.values().filter(|other| *other.name != *self.name);
+                if others.any(|other| servers.iter().any(|&to| other.is_for(entry.namespace, to))) {
+                    return Err(EEXIST);
+                }
+            }
+            let entry = entries.get_mut(&self.serial).ok_or(ENOENT)?;
             // No two entries have had the same.
             entry.revision = entry.revision.max(self.serial << 32) + 1;
-            Ok(f(entry))
-        })
-    }
-
-    /// Returns the servers that were set, or `EEXIST` if another entry has one of the new ones.
-    pub(crate) fn replace_servers(&self, servers: Addresses) -> Result<Addresses> {
-        self.table.edit(|entries| {
-            let namespace = self.writable(entries)?.namespace;
-            let is_rival = |(serial, entry): (u64, &Entry)| {
-                let is_for = |&server| entry.is_for(Destination { namespace, server });
-                serial != self.serial && servers.iter().any(is_for)
-            };
-            if starting_at(entries, 0).any(is_rival) {
-                return Err(EEXIST);
-            }
-            Ok(mem::replace(&mut self.writable(entries)?.servers, servers))
+            entry.swap(&mut value);
+            Ok(value)
         })
     }
 }

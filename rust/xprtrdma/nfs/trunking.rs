@@ -80,27 +80,6 @@ impl<'a> Subject<'a> {
     }
 }
 
-/// The file handle of the root of an NFSv3 mount.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ExportRoot {
-    handle: [u8; 64],
-    len: u8,
-}
-
-impl ExportRoot {
-    pub(crate) fn new(bytes: &[u8]) -> Option<Self> {
-        let mut handle = [0; 64];
-        handle.get_mut(..bytes.len())?.copy_from_slice(bytes);
-        let len = bytes.len() as u8;
-        Some(Self { handle, len })
-    }
-
-    pub(crate) fn query(&self) -> Option<TrunkingQuery> {
-        let handle = self.handle.get(..self.len.into())?;
-        TrunkingQuery::about(Subject::File { version: 3, handle })
-    }
-}
-
 /// What to ask a server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TrunkingQuery {
@@ -340,13 +319,14 @@ impl Fingerprint {
 }
 
 /// Whether an address leads to the mount's server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Comparison {
     Same,
     Different,
     /// No difference has shown, but the reference has given no answer to compare with.
     Unconfirmed,
     /// Ask again later.
+    #[default]
     Inconclusive,
     /// Ask again about another file.
     StaleHandle,
@@ -397,20 +377,10 @@ pub(crate) fn compare_exports(
 }
 
 /// What has been found out about the server at an address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Finding {
     pub(crate) comparison: Comparison,
     /// How many of the mount's exports agree, counted from the first.
     pub(crate) exports: u8,
     pub(crate) fingerprint: Fingerprint,
-}
-
-impl Finding {
-    pub(crate) fn new(comparison: Comparison) -> Self {
-        Self {
-            comparison,
-            exports: 0,
-            fingerprint: Fingerprint::default(),
-        }
-    }
 }

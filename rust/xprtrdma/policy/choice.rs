@@ -114,7 +114,7 @@ impl<P: PathRef> Recovery<P> {
             _ if self.keeps_to_mounted(cx) => false,
             None => cx.trunking(path).identity == Identity::Same,
             Some(_) if self.is_making_session => self.stands_in(path, cx),
-            Some(_) => !cx.trunking(path).is_other_server(),
+            Some(_) => cx.trunking(path).identity != Identity::Other,
         }
     }
 
@@ -198,7 +198,7 @@ impl<P: PathRef> Recovery<P> {
             grade => grade,
         };
         let is_poor = grade >= Grade::Poor;
-        let (is_drained, heard) = path.with(|state| (state.is_drained(), state.heard));
+        let (is_drained, heard) = path.with(|state| (state.is_drained, state.heard));
         Rank {
             is_not_resend_path: is_poor || !self.is_resend_path(path, cx),
             grade: if is_poor { grade } else { Grade::Good },

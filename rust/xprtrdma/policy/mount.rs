@@ -16,7 +16,6 @@ use crate::nfs::{
     session::Session,
     trunking::{
         Comparison,
-        ExportRoot,
         Finding,
         Fingerprint,
         Subject,
@@ -63,7 +62,7 @@ pub(super) enum Identity {
 }
 
 /// What one mount knows of one path.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Trunking<C> {
     pub(super) identity: Identity,
     /// Whether the identity is to be found out again. It holds until then.
@@ -87,30 +86,6 @@ pub(crate) struct Trunking<C> {
     pub(super) transports: u16,
 }
 
-impl<C> Default for Trunking<C> {
-    fn default() -> Self {
-        Self {
-            identity: Identity::Unknown,
-            is_outdated: false,
-            has_passed: false,
-            fingerprint: Fingerprint::default(),
-            exports: 0,
-            is_poor: false,
-            refusal: None,
-            next_test: 0,
-            pause: 0,
-            absences: 0,
-            transports: 0,
-        }
-    }
-}
-
-impl<C> Trunking<C> {
-    pub(super) fn is_other_server(&self) -> bool {
-        self.identity == Identity::Other
-    }
-}
-
 pub(crate) type PathTrunking<P> = (P, Trunking<<P as PathRef>::Cause>);
 
 /// What one decision goes by. No other transport decides anything meanwhile.
@@ -119,16 +94,12 @@ pub(crate) struct Context<'a, P: PathRef> {
     pub(crate) mount: &'a mut Mount,
     /// The mount's, with a place for each path that an entry can have.
     pub(crate) trunkings: &'a mut [Option<PathTrunking<P>>],
-    /// The mount's too, with [`MAX_EXPORTS`] places.
-    pub(crate) exports: &'a mut [Option<ExportRoot>],
+    /// What to ask about the root of each of its exports, with [`MAX_EXPORTS`] places.
+    pub(crate) exports: &'a mut [Option<TrunkingQuery>],
     pub(crate) now: Millis,
 }
 
 impl<P: PathRef> Context<'_, P> {
-    pub(super) fn is_listed(&self, path: &P) -> bool {
-        self.entry.lists(path)
-    }
-
     pub(super) fn session(&self) -> Option<Session> {
         self.mount.query.as_ref()?.session()
     }
@@ -139,7 +110,7 @@ impl<P: PathRef> Context<'_, P> {
         let old = known.find(|(known, _)| known.is(path));
         let old = old.map_or(Trunking::default(), |(_, trunking)| *trunking);
         match path.with(|state| state.absences) {
-            absences if absences == old.absences || old.is_other_server() => {
+            absences if absences == old.absences || old.identity == Identity::Other => {
                 Trunking { absences, ..old }
             }
             absences => Trunking {
@@ -153,18 +124,14 @@ impl<P: PathRef> Context<'_, P> {
 
     /// Only a path that is listed has a trunking result.
     pub(super) fn judge(&mut self, path: &P, change: impl FnOnce(&mut Trunking<P::Cause>)) {
-        if !self.is_listed(path) {
+        if !self.entry.lists(path) {
             return;
         }
         let mut trunking = self.trunking(path);
         change(&mut trunking);
-        let paths = || {
-            self.trunkings
-                .iter()
-                .map(|v| v.as_ref().map(|(path, _)| path))
-        };
-        let own = paths().position(|known| known.is_some_and(|known| known.is(path)));
-        let free = || paths().position(|known| !known.is_some_and(|known| self.is_listed(known)));
+        let known = || self.trunkings.iter().map(|place| Some(&place.as_ref()?.0));
+        let own = known().position(|known| known.is_some_and(|known| known.is(path)));
+        let free = || known().position(|known| !known.is_some_and(|known| self.entry.lists(known)));
         if let Some(place) = own.or_else(free).and_then(|at| self.trunkings.get_mut(at)) {
             *place = Some((path.clone(), trunking));
         }
@@ -246,22 +213,21 @@ impl<P: PathRef> Context<'_, P> {
         usize::from(self.mount.exports) <= self.exports.len()
     }
 
-    /// Whether no call has shown the export whose root has this `handle`.
-    pub(super) fn is_new_export(&self, handle: &[u8]) -> bool {
-        let root = ExportRoot::new(handle);
-        self.knows_all_exports() && (root.is_none() || !self.exports.contains(&root))
+    /// Whether no call has shown the export that has this `root`.
+    pub(super) fn is_new_export(&self, root: Subject<'_>) -> bool {
+        let query = TrunkingQuery::about(root);
+        self.knows_all_exports() && (query.is_none() || !self.exports.contains(&query))
     }
 
-    /// A call has shown the root of an export. No other address has been asked about a new one.
-    pub(super) fn learn_export(&mut self, handle: &[u8]) {
-        if !self.is_new_export(handle) {
-            return;
+    /// A call has shown the `root` of an export. No other address has been asked about a new one.
+    pub(super) fn learn_export(&mut self, root: Subject<'_>) {
+        if self.is_new_export(root) {
+            if let Some(place) = self.exports.get_mut(usize::from(self.mount.exports)) {
+                *place = TrunkingQuery::about(root);
+            }
+            self.mount.exports += 1;
+            self.forget_identities();
         }
-        if let Some(place) = self.exports.get_mut(usize::from(self.mount.exports)) {
-            *place = ExportRoot::new(handle);
-        }
-        self.mount.exports += 1;
-        self.forget_identities();
     }
 
     /// With a session, its own end shows that the server may have changed.

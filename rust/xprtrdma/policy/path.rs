@@ -19,7 +19,7 @@ const PROBATION: Millis = 60_000;
 /// A reference to a path.
 pub(crate) trait PathRef: Clone {
     /// Why something failed, in the driver's words.
-    type Cause: Copy;
+    type Cause: Copy + Default;
 
     /// Both addresses are unspecified for the path that the routing table chooses.
     fn pair(&self) -> Pair;
@@ -49,11 +49,21 @@ pub(crate) enum PathFault<C> {
     OtherServer,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Condition<C> {
+    #[default]
     Untested,
     Up,
     Down(PathFault<C>),
+}
+
+impl<C> Condition<C> {
+    pub(crate) fn fault(self) -> Option<PathFault<C>> {
+        match self {
+            Self::Down(fault) => Some(fault),
+            _ => None,
+        }
+    }
 }
 
 /// Why a path that is up is to be tested with packets of full size.
@@ -65,7 +75,7 @@ pub(super) enum Suspicion {
     FailedTest,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct PathState<C> {
     condition: Condition<C>,
     /// When the path last came up or went down.
@@ -90,35 +100,11 @@ pub(crate) struct PathState<C> {
     pub(crate) transports: u32,
     /// The transports that left because it was down.
     pub(crate) failovers: u64,
-    is_drained: bool,
+    /// Whether the administrator wants it left alone, for as long as another path works.
+    pub(crate) is_drained: bool,
 }
 
 impl<C: Copy> PathState<C> {
-    pub(crate) const fn new() -> Self {
-        Self {
-            condition: Condition::Untested,
-            since: 0,
-            absences: 0,
-            objection: None,
-            suspicion: None,
-            heard: 0,
-            hold_down: 0,
-            next_test: 0,
-            last_test: 0,
-            is_being_tested: false,
-            is_being_tried: false,
-            awaited_until: 0,
-            transports: 0,
-            failovers: 0,
-            is_drained: false,
-        }
-    }
-
-    /// Whether the administrator wants it left alone, for as long as another path works.
-    pub(crate) fn is_drained(&self) -> bool {
-        self.is_drained
-    }
-
     /// Returns whether it was drained.
     pub(crate) fn set_drained(&mut self, is_drained: bool) -> bool {
         if self.is_drained && !is_drained && self.transports == 0 {

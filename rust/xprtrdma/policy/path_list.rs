@@ -58,48 +58,9 @@ impl Resend {
 }
 
 /// What is wrong with a line.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Mistake {
-    MalformedAddress,
-    NotAHost,
-    LinkLocal,
-    NotAPair,
-    MixedFamilies,
-    Repeated,
-    TooMany,
-    TooManyAddresses,
-    NotATos,
-    NotACount,
-    NotAPeriod,
-    NotAFlag,
-    NotAPort,
-    NotAResend,
-    SecondValue,
-}
+pub(crate) type Mistake = &'static str;
 
-impl Mistake {
-    pub(crate) fn text(self) -> &'static str {
-        match self {
-            Self::MalformedAddress => "malformed address; give IPv4 or IPv6 without port or prefix",
-            Self::NotAHost => "a wildcard or multicast address names no host",
-            Self::LinkLocal => "link-local IPv6 addresses are not supported",
-            Self::NotAPair => "not a pair; give LOCAL and REMOTE with a space between",
-            Self::MixedFamilies => "mixed families; give two IPv4 or two IPv6 addresses",
-            Self::Repeated => "the path is listed twice",
-            Self::TooMany => "more than 64 paths",
-            Self::TooManyAddresses => "more than 96 addresses",
-            Self::NotATos => "not a traffic class; give a number from 0 to 255",
-            Self::NotACount => "not a number of transports; give one from 1 to 64",
-            Self::NotAPeriod => "not a number of seconds; give one from 0 to 3600",
-            Self::NotAFlag => "give 0 or 1",
-            Self::NotAPort => "no port follows the pair; give LOCAL, REMOTE and PORT",
-            Self::NotAResend => "give any or same-source",
-            Self::SecondValue => "the file takes one value",
-        }
-    }
-}
-
-/// The first line with a mistake.
+/// A line with a mistake.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct BadLine<'a> {
     /// Counted from 1.
@@ -123,69 +84,43 @@ pub(crate) fn parse_any_address(word: &str) -> Option<IpAddr> {
 /// Returns `address` if it can be the end of a path.
 pub(crate) fn check_address(address: IpAddr) -> Result<IpAddr, Mistake> {
     match address {
-        address if address.is_unspecified() || address.is_multicast() => Err(Mistake::NotAHost),
-        IpAddr::V6(address) if address.is_unicast_link_local() => Err(Mistake::LinkLocal),
+        address if address.is_unspecified() || address.is_multicast() => {
+            Err("a wildcard or multicast address names no host")
+        }
+        IpAddr::V6(address) if address.is_unicast_link_local() => {
+            Err("link-local IPv6 addresses are not supported")
+        }
         address => Ok(address),
     }
 }
 
 fn parse_address(word: &[u8]) -> Result<IpAddr, Mistake> {
     let address = core::str::from_utf8(word).ok().and_then(parse_any_address);
-    check_address(address.ok_or(Mistake::MalformedAddress)?)
+    check_address(address.ok_or("malformed address; give IPv4 or IPv6 without port or prefix")?)
 }
 
 fn parse_pair(line: &[u8]) -> Result<Pair, Mistake> {
-    let mut words = line
-        .split(u8::is_ascii_whitespace)
-        .filter(|word| !word.is_empty());
+    let words = line.split(u8::is_ascii_whitespace);
+    let mut words = words.filter(|word| !word.is_empty());
     let (Some(local), Some(remote), None) = (words.next(), words.next(), words.next()) else {
-        return Err(Mistake::NotAPair);
+        return Err("not a pair; give LOCAL and REMOTE with a space between");
     };
     let (local, remote) = (parse_address(local)?, parse_address(remote)?);
-    if local.is_ipv4() == remote.is_ipv4() {
-        Ok(Pair { local, remote })
-    } else {
-        Err(Mistake::MixedFamilies)
+    if local.is_ipv4() != remote.is_ipv4() {
+        return Err("mixed families; give two IPv4 or two IPv6 addresses");
     }
+    Ok(Pair { local, remote })
 }
 
-fn filled_lines(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
-    (1..)
-        .zip(text.split(|&byte| byte == b'\n').map(trim))
-        .filter(|(_, line)| !line.is_empty())
-}
-
-/// The pairs in `text`, which has one on each line that is not blank.
-pub(crate) fn parse(text: &[u8]) -> Result<impl Iterator<Item = Pair> + '_, BadLine<'_>> {
-    let pairs = || filled_lines(text).filter_map(|(_, line)| parse_pair(line).ok());
-
-    for (index, (number, line)) in filled_lines(text).enumerate() {
-        let mistake = match parse_pair(line) {
-            Err(mistake) => mistake,
-            Ok(_) if index == MAX_PATHS => Mistake::TooMany,
-            Ok(pair) if pairs().take(index).any(|other| other == pair) => Mistake::Repeated,
-            Ok(_) => continue,
-        };
-        return Err(BadLine {
-            number,
-            text: line,
-            mistake,
-        });
-    }
-    Ok(pairs())
-}
-
-/// The value on the one line of `text` that is not blank, if there is one.
-fn parse_single<T>(
+/// Gives `parse` each line of `text` that is not blank, and how many such lines come before it.
+fn parse_lines<T>(
     text: &[u8],
-    parse: impl Fn(&[u8]) -> Result<T, Mistake>,
-) -> Result<Option<T>, BadLine<'_>> {
-    filled_lines(text).try_fold(None, |value, (number, text)| {
-        let value = match value {
-            None => parse(text),
-            Some(_) => Err(Mistake::SecondValue),
-        };
-        value.map(Some).map_err(|mistake| BadLine {
+    parse: impl Fn(usize, &[u8]) -> Result<T, Mistake>,
+) -> impl Iterator<Item = Result<T, BadLine<'_>>> {
+    let lines = (1..).zip(text.split(|&byte| byte == b'\n').map(trim));
+    let filled = lines.filter(|(_, line)| !line.is_empty()).enumerate();
+    filled.map(move |(index, (number, text))| {
+        parse(index, text).map_err(|mistake| BadLine {
             number,
             text,
             mistake,
@@ -193,23 +128,35 @@ fn parse_single<T>(
     })
 }
 
+/// The pairs in `text`, which has one on each line that is not blank.
+pub(crate) fn parse_pairs(text: &[u8]) -> impl Iterator<Item = Result<Pair, BadLine<'_>>> {
+    parse_lines(text, |index, line| {
+        let mut earlier = parse_lines(text, |_, line| parse_pair(line)).take(index);
+        match parse_pair(line)? {
+            _ if index >= MAX_PATHS => Err("more than 64 paths"),
+            pair if earlier.any(|other| other == Ok(pair)) => Err("the path is listed twice"),
+            pair => Ok(pair),
+        }
+    })
+}
+
 /// The addresses in `text`, which has one on each line that is not blank. They may repeat.
-pub(crate) fn parse_addresses(
-    text: &[u8],
-) -> Result<impl Iterator<Item = IpAddr> + '_, BadLine<'_>> {
-    for (index, (number, line)) in filled_lines(text).enumerate() {
-        let mistake = match parse_address(line) {
-            Err(mistake) => mistake,
-            Ok(_) if index == MAX_ADDRESSES => Mistake::TooManyAddresses,
-            Ok(_) => continue,
-        };
-        return Err(BadLine {
-            number,
-            text: line,
-            mistake,
-        });
-    }
-    Ok(filled_lines(text).filter_map(|(_, line)| parse_address(line).ok()))
+pub(crate) fn parse_addresses(text: &[u8]) -> impl Iterator<Item = Result<IpAddr, BadLine<'_>>> {
+    parse_lines(text, |index, line| match parse_address(line)? {
+        _ if index >= MAX_ADDRESSES => Err("more than 96 addresses"),
+        address => Ok(address),
+    })
+}
+
+/// The value on the one line of a text that is not blank, if there is one.
+type Single<'a, T> = Result<Option<T>, BadLine<'a>>;
+
+fn parse_single<T>(text: &[u8], parse: impl Fn(&[u8]) -> Result<T, Mistake>) -> Single<'_, T> {
+    let mut values = parse_lines(text, |index, line| match index {
+        0 => parse(line),
+        _ => Err("the file takes one value"),
+    });
+    values.try_fold(None, |_, value| value.map(Some))
 }
 
 pub(crate) fn parse_number<T: TryFrom<u32>>(word: &[u8], range: RangeInclusive<u32>) -> Option<T> {
@@ -221,40 +168,39 @@ pub(crate) fn parse_number<T: TryFrom<u32>>(word: &[u8], range: RangeInclusive<u
     T::try_from(number.ok().filter(|number| range.contains(number))?).ok()
 }
 
-pub(crate) fn parse_tos(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
-    parse_single(text, |w| parse_number(w, TOS).ok_or(Mistake::NotATos))
+pub(crate) fn parse_tos(text: &[u8]) -> Single<'_, u8> {
+    let mistake = "not a traffic class; give a number from 0 to 255";
+    parse_single(text, |w| parse_number(w, TOS).ok_or(mistake))
 }
 
-pub(crate) fn parse_transports(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
-    parse_single(text, |w| {
-        parse_number(w, TRANSPORTS).ok_or(Mistake::NotACount)
-    })
+pub(crate) fn parse_transports(text: &[u8]) -> Single<'_, u8> {
+    let mistake = "not a number of transports; give one from 1 to 64";
+    parse_single(text, |w| parse_number(w, TRANSPORTS).ok_or(mistake))
 }
 
-pub(crate) fn parse_probe(text: &[u8]) -> Result<Option<u16>, BadLine<'_>> {
-    parse_single(text, |w| {
-        parse_number(w, PROBE_SECONDS).ok_or(Mistake::NotAPeriod)
-    })
+pub(crate) fn parse_probe(text: &[u8]) -> Single<'_, u16> {
+    let mistake = "not a number of seconds; give one from 0 to 3600";
+    parse_single(text, |w| parse_number(w, PROBE_SECONDS).ok_or(mistake))
 }
 
-pub(crate) fn parse_flag(text: &[u8]) -> Result<Option<u8>, BadLine<'_>> {
-    parse_single(text, |w| parse_number(w, 0..=1).ok_or(Mistake::NotAFlag))
+pub(crate) fn parse_flag(text: &[u8]) -> Single<'_, u8> {
+    parse_single(text, |w| parse_number(w, 0..=1).ok_or("give 0 or 1"))
 }
 
 /// A pair, followed by the server's port.
-pub(crate) fn parse_check(text: &[u8]) -> Result<Option<(Pair, u16)>, BadLine<'_>> {
+pub(crate) fn parse_check(text: &[u8]) -> Single<'_, (Pair, u16)> {
     parse_single(text, |line| {
         let mut parts = line.rsplitn(2, u8::is_ascii_whitespace);
         let port = parts.next().and_then(|word| parse_number(word, 1..=65535));
-        let port = port.ok_or(Mistake::NotAPort)?;
+        let port = port.ok_or("no port follows the pair; give LOCAL, REMOTE and PORT")?;
         Ok((parse_pair(parts.next().unwrap_or_default())?, port))
     })
 }
 
-pub(crate) fn parse_resend(text: &[u8]) -> Result<Option<Resend>, BadLine<'_>> {
+pub(crate) fn parse_resend(text: &[u8]) -> Single<'_, Resend> {
     parse_single(text, |word| {
         let mut all = [Resend::Any, Resend::SameSource].into_iter();
         all.find(|resend| word.eq_ignore_ascii_case(resend.name().as_bytes()))
-            .ok_or(Mistake::NotAResend)
+            .ok_or("give any or same-source")
     })
 }

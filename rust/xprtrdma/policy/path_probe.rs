@@ -111,7 +111,7 @@ impl<P: PathRef> Recovery<P> {
     pub(super) fn is_new(&self, path: &P, cx: &Context<'_, P>) -> bool {
         self.can_be_judged(path, cx)
             && self.grade(path, cx) == Grade::Unknown
-            && !(path.is_routed() || cx.trunking(path).is_poor || path.with(|s| s.is_drained()))
+            && !(path.is_routed() || cx.trunking(path).is_poor || path.with(|s| s.is_drained))
     }
 
     fn is_due(&self, path: &P, cx: &Context<'_, P>) -> bool {
@@ -132,10 +132,10 @@ impl<P: PathRef> Recovery<P> {
             match () {
                 () if state.is_being_tested => false,
                 // Held calls cannot wait for the end of a long pause.
-                () if now < state.awaited_until && (is_unfit || state.is_drained()) => {
+                () if now < state.awaited_until && (is_unfit || state.is_drained) => {
                     now >= state.last_test + 2 * TEST_PAUSE
                 }
-                () if state.is_drained() || now < state.next_test.max(trunking.next_test) => false,
+                () if state.is_drained || now < state.next_test.max(trunking.next_test) => false,
                 () => is_new || is_idle || is_standby_due || (is_in_use && is_unfit),
             }
         })
@@ -204,7 +204,7 @@ impl<P: PathRef> Recovery<P> {
                 // This comes first, or a path to another server would be reported as up in between.
                 match found {
                     Some(found) => self.note(test, path, found, cx),
-                    None if cx.trunking(path).is_other_server() => {}
+                    None if cx.trunking(path).identity == Identity::Other => {}
                     None => cx.accept(path),
                 }
                 path.with(|state| match role.transfer {

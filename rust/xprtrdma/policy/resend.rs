@@ -159,16 +159,6 @@ impl Lost {
     }
 }
 
-/// What to do with a call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Admission {
-    Send,
-    /// Let the others pass, and ask again after [`HOLD`].
-    Hold,
-    /// Send nothing while [`Recovery::is_quiescing`].
-    Wait,
-}
-
 impl<P: PathRef> Recovery<P> {
     /// Whether `call` must be read for its [`Subject`]. If not, [`Subject::Nothing`] will do.
     #[inline]
@@ -221,17 +211,18 @@ impl<P: PathRef> Recovery<P> {
                 .is_none_or(|checked| checked == exports())
     }
 
-    /// Decides whether `call` goes out now, beside the `calls` that are in flight.
+    /// Decides whether `call` may go out beside the `calls` that are in flight, once
+    /// [`Self::is_quiescing`] no longer holds. If not, it lets the others pass for [`HOLD`].
     pub(crate) fn admit(
         &mut self,
         call: &mut CallRecord,
         subject: Subject<'_>,
         calls: Calls,
         cx: &mut Context<'_, P>,
-    ) -> Admission {
+    ) -> bool {
         call.held_until = cx.now + RESEND_PATH_LAPSE;
         if self.cannot_compare(call, subject, cx) {
-            return Admission::Hold;
+            return false;
         }
         self.learn(call, subject, cx);
         if call.kind.effect == Effect::CreateSession {
@@ -240,25 +231,22 @@ impl<P: PathRef> Recovery<P> {
             call.origin = self.exchange;
         }
         if self.must_hold(call, cx) {
-            return Admission::Hold;
+            return false;
         }
         call.held_until = 0;
         self.reconsider(calls, true, cx);
-        match self.is_quiescing() {
-            true => Admission::Wait,
-            false => Admission::Send,
-        }
+        true
     }
 
     /// Whether `call` is for a new export while the mounted address is away. It then waits alone,
     /// as nothing could be compared, and the other exports keep the path that they have failed over
     /// to.
     fn cannot_compare(&self, call: &CallRecord, subject: Subject<'_>, cx: &Context<'_, P>) -> bool {
-        let (Effect::NewExport, Subject::File { handle, .. }) = (call.kind.effect, subject) else {
+        let (Effect::NewExport, Subject::File { .. }) = (call.kind.effect, subject) else {
             return false;
         };
         let is_elsewhere = |c: &ConnectionRecord<P>| c.exports.is_some();
-        if !(self.connection.as_ref().is_some_and(is_elsewhere) && cx.is_new_export(handle)) {
+        if !(self.connection.as_ref().is_some_and(is_elsewhere) && cx.is_new_export(subject)) {
             return false;
         }
         let mut mounted = self.paths(cx).filter(|path| self.is_to_mounted(path));
@@ -266,7 +254,7 @@ impl<P: PathRef> Recovery<P> {
             // A drained path may have been unplugged, as only a waiting call has it tested.
             let is_in_doubt = path.with(|state| {
                 state.awaited_until = cx.now + RESEND_PATH_LAPSE;
-                state.is_drained() && cx.now >= state.heard + RESEND_PATH_LAPSE
+                state.is_drained && cx.now >= state.heard + RESEND_PATH_LAPSE
             });
             is_in_doubt || self.grade(path, cx) >= Grade::Poor
         })
@@ -284,7 +272,7 @@ impl<P: PathRef> Recovery<P> {
         match (call.kind.effect, subject) {
             (Effect::ExchangeId, _) => (self.is_making_session, self.exchange) = (true, None),
             (Effect::CreateSession, _) => self.is_making_session = true,
-            (Effect::NewExport, Subject::File { handle, .. }) => cx.learn_export(handle),
+            (Effect::NewExport, Subject::File { .. }) => cx.learn_export(subject),
             (_, Subject::Session(_) | Subject::Kerberos) => {
                 (self.is_making_session, self.exchange) = (false, None);
             }

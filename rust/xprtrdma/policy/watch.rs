@@ -220,7 +220,7 @@ impl<P: PathRef> Recovery<P> {
             || (!self.may_use(&path, cx)
                 && (cx.session().is_some()
                     || self.keeps_to_mounted
-                    || cx.trunking(&path).is_other_server()));
+                    || cx.trunking(&path).identity == Identity::Other));
         // CREATE_SESSION has to follow EXCHANGE_ID over the same path.
         let is_tied = |origin: super::Origin| origin.pair == connection.established.pair;
         let best = self.best_path(&path, cx);
@@ -240,7 +240,7 @@ impl<P: PathRef> Recovery<P> {
         };
         // Nothing tests a path that is not listed, so its fault may be long gone.
         let must_abandon = is_elsewhere
-            && cx.is_listed(&path)
+            && cx.entry.lists(&path)
             && watch.stalled_for >= SUSPECT_AFTER
             && path.with(|state| state.loses_calls());
         let must_quit = is_barred && connection.exports.is_some() && watch.quiesce_barred_for != 0;

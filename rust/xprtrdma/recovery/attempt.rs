@@ -5,13 +5,13 @@
 //! A transport's connect, a test of paths and the request to a closed port all use a [`Dialer`].
 //! They differ in when they start an attempt, and in what they ask for once its route is known.
 
-use super::abandoned::Abandoned;
+use super::{
+    abandoned::Abandoned,
+    now, //
+};
 use crate::{
     cause::Cause,
-    multipath::{
-        path::Path,
-        table::Table, //
-    },
+    multipath::path::Path,
     policy::{
         path::PathRef as _,
         Millis, //
@@ -101,15 +101,6 @@ impl CmEventHandler for WaitQueue {
     fn lost(&self, _: CmEvent) {}
 }
 
-/// How an attempt begins.
-#[derive(Clone, Copy)]
-pub(crate) enum Approach {
-    Direct,
-    /// It makes its request only once one for [`CLOSED_PORT`] has been rejected. That one can be
-    /// withdrawn, so attempts over a dead path leave nothing [`Abandoned`].
-    ClosedPortFirst,
-}
-
 /// How far an attempt has got.
 pub(crate) enum Attempt {
     Resolving(ResolvingId),
@@ -118,19 +109,12 @@ pub(crate) enum Attempt {
     Unbound(UnboundRequest),
 }
 
-impl Attempt {
-    /// Whether it has made a request over TCP, which only the peer or a time-out can end.
-    pub(crate) fn is_irrevocable(&self) -> bool {
-        matches!(self, Self::Connecting(request) if request.is_slow_to_drop())
-    }
-}
-
 struct Pending<K> {
     key: K,
     path: Arc<Path>,
     config: RouteConfig,
-    /// The server's port, while `config` has the closed one.
-    next_port: Option<u16>,
+    /// Whether `config` has the closed port, and the server's is to follow.
+    is_at_closed_port: bool,
     cm_handler: Arc<dyn CmEventHandler>,
     /// It is `None` only while it is being polled, and once it has ended.
     attempt: Option<Attempt>,
@@ -140,60 +124,45 @@ struct Pending<K> {
 ///
 /// Dropping it gives all of them up.
 pub(crate) struct Dialer<'a, K> {
-    pub(crate) target: Target<'a>,
+    pub(crate) target: &'a Target<'a>,
     pending: KVec<Pending<K>>,
 }
 
 /// Where a [`Dialer`]'s attempts go, and from where.
-#[derive(Clone, Copy)]
 pub(crate) struct Target<'a> {
-    /// For its clock.
-    pub(crate) table: &'a Table,
     pub(crate) net: &'a Namespace,
     pub(crate) server: SocketAddr,
     pub(crate) tos: Option<u8>,
+    pub(crate) is_physical: bool,
     pub(crate) abandoned: &'a Worker<Abandoned>,
     /// The handler of each attempt must wake this.
-    pub(crate) wait_queue: &'a Arc<WaitQueue>,
-}
-
-impl Target<'_> {
-    fn resolve(
-        &self,
-        config: &RouteConfig,
-        cm_handler: &Arc<dyn CmEventHandler>,
-    ) -> Result<ResolvingId, Cause> {
-        ResolvingId::start(self.net, config, cm_handler.clone()).map_err(|error| match error {
-            // `rdma_translate_ip()` has found it on no interface.
-            ConnectError::Address(EADDRNOTAVAIL) if config.local.is_some() => Cause::NoLocalAddress,
-            error => error.into(),
-        })
-    }
+    pub(crate) wait_queue: Arc<WaitQueue>,
 }
 
 impl<K> Pending<K> {
     #[inline(never)]
     fn resolve(&self, target: &Target<'_>) -> Result<Attempt, Cause> {
-        let resolving = target.resolve(&self.config, &self.cm_handler)?;
-        Ok(Attempt::Resolving(resolving))
+        match ResolvingId::start(target.net, &self.config, self.cm_handler.clone()) {
+            // `rdma_translate_ip()` has found it on no interface.
+            Err(ConnectError::Address(EADDRNOTAVAIL)) if self.config.local.is_some() => {
+                Err(Cause::NoLocalAddress)
+            }
+            resolving => Ok(Attempt::Resolving(resolving?)),
+        }
     }
 
     /// Starts again with the server's own port.
     fn leave_closed_port(&mut self, target: &Target<'_>) -> Result<Attempt, Cause> {
-        let port = self.next_port.take().ok_or(EINVAL)?;
-        self.config.remote.set_port(port);
+        self.is_at_closed_port = false;
+        self.config.remote.set_port(target.server.port());
         self.resolve(target)
     }
 
     #[inline(never)]
-    fn ask_closed_port(
-        &mut self,
-        target: &Target<'_>,
-        route: ResolvedId,
-    ) -> Result<Attempt, Cause> {
+    fn ask_closed_port(&mut self, to: &Target<'_>, route: ResolvedId) -> Result<Attempt, Cause> {
         match route.request_without_qp() {
             // iWARP has no such request, and never withdraws the real one.
-            Err(ConnectError::Local(EOPNOTSUPP)) => self.leave_closed_port(target),
+            Err(ConnectError::Local(EOPNOTSUPP)) => self.leave_closed_port(to),
             request => Ok(Attempt::Unbound(request?)),
         }
     }
@@ -212,9 +181,9 @@ impl<K> Pending<K> {
                     Ok(Poll::Pending(resolving)) => break Attempt::Resolving(resolving),
                     Ok(Poll::Done(route)) => {
                         self.path.set_adapter(route.port());
-                        match self.next_port {
-                            Some(_) => self.ask_closed_port(target, route)?,
-                            None => request(&mut self.key, route)?,
+                        match self.is_at_closed_port {
+                            true => self.ask_closed_port(target, route)?,
+                            false => request(&mut self.key, route)?,
                         }
                     }
                     Err(ConnectError::Address(ETIMEDOUT))
@@ -231,7 +200,7 @@ impl<K> Pending<K> {
                 },
                 Attempt::Unbound(unbound) => match unbound.poll() {
                     Ok(()) => break Attempt::Unbound(unbound),
-                    Err(ConnectError::Rejected(_)) if self.next_port.is_some() => {
+                    Err(ConnectError::Rejected(_)) if self.is_at_closed_port => {
                         self.leave_closed_port(target)?
                     }
                     Err(error) => return Err(error.into()),
@@ -243,7 +212,7 @@ impl<K> Pending<K> {
 }
 
 impl<'a, K> Dialer<'a, K> {
-    pub(crate) fn new(target: Target<'a>) -> Self {
+    pub(crate) fn new(target: &'a Target<'a>) -> Self {
         Self {
             target,
             pending: KVec::new(),
@@ -251,45 +220,44 @@ impl<'a, K> Dialer<'a, K> {
     }
 
     /// Starts an attempt over `path`, whose events go to `cm_handler`.
+    ///
+    /// With `closed_port_first`, it makes its request only once one for [`CLOSED_PORT`] has been
+    /// rejected. That one can be withdrawn, so attempts over a dead path leave nothing [`Abandoned`].
     #[inline(never)]
     pub(crate) fn start(
         &mut self,
         key: K,
         path: &Arc<Path>,
-        approach: Approach,
+        closed_port_first: bool,
         cm_handler: Arc<dyn CmEventHandler>,
     ) -> Result<(), Cause> {
-        let (server, pair) = (self.target.server, (!path.is_routed()).then_some(path.pair));
-        if let Some(pair) = pair {
-            path.find_interface(self.target.net, pair.local);
+        let (mut local, mut remote) = (None, self.target.server);
+        if !path.is_routed() {
+            path.find_interface(self.target.net, path.pair.local);
+            local = Some(SocketAddr::new(path.pair.local, 0));
+            remote = SocketAddr::new(path.pair.remote, remote.port());
         }
-        let (port, next_port) = match approach {
-            Approach::Direct => (server.port(), None),
-            Approach::ClosedPortFirst => (CLOSED_PORT, Some(server.port())),
-        };
-        let mut remote = pair.map_or(server, |pair| SocketAddr::new(pair.remote, port));
-        remote.set_port(port);
-        let config = RouteConfig {
-            local: pair.map(|pair| SocketAddr::new(pair.local, 0)),
-            remote,
-            address_timeout: FIRST_ADDRESS_TIMEOUT,
-            route_timeout: RESOLVE_TIMEOUT,
-            tos: self.target.tos,
-            ack_timeout: settings::ack_timeout(),
-        };
-        let resolving = self.target.resolve(&config, &cm_handler)?;
-        let pending = Pending {
+        if closed_port_first {
+            remote.set_port(CLOSED_PORT);
+        }
+        let mut pending = Pending {
             key,
             path: path.clone(),
-            config,
-            next_port,
+            config: RouteConfig {
+                local,
+                remote,
+                address_timeout: FIRST_ADDRESS_TIMEOUT,
+                route_timeout: RESOLVE_TIMEOUT,
+                tos: self.target.tos,
+                ack_timeout: settings::ack_timeout(),
+            },
+            is_at_closed_port: closed_port_first,
             cm_handler,
-            attempt: Some(Attempt::Resolving(resolving)),
+            attempt: None,
         };
-        Ok(self
-            .pending
-            .push(pending, GFP_KERNEL)
-            .map_err(Error::from)?)
+        pending.attempt = Some(pending.resolve(self.target)?);
+        let pushed = self.pending.push(pending, GFP_KERNEL);
+        Ok(pushed.map_err(Error::from)?)
     }
 
     /// The attempts that are under way.
@@ -307,7 +275,7 @@ impl<'a, K> Dialer<'a, K> {
         loop {
             let mut all = self.pending.iter_mut().enumerate();
             let poll = |(index, pending): (_, &mut Pending<K>)| {
-                Some((index, pending.poll(&self.target, &mut request).transpose()?))
+                Some((index, pending.poll(self.target, &mut request).transpose()?))
             };
             if let Some((index, result)) = all.find_map(poll) {
                 return Some((self.pending.remove(index).ok()?.key, result));
@@ -315,9 +283,9 @@ impl<'a, K> Dialer<'a, K> {
             if *time == 0 {
                 return None;
             }
-            let before = self.target.table.now();
+            let before = now();
             self.target.wait_queue.wait(*time);
-            *time = time.saturating_sub(self.target.table.now() - before);
+            *time = time.saturating_sub(now() - before);
         }
     }
 

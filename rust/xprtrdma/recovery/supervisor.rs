@@ -3,24 +3,22 @@
 //! Tells a transport's [`Recovery`] what happens, and does what it says about sending and
 //! quiescing.
 //!
-//! The policy neither locks nor reads a clock. [`Supervisor`] has one method for each event, which
-//! takes the locks, and gives the policy the server's entry, the time and the calls in flight.
+//! The policy neither locks nor reads a clock. [`Supervisor::decide`] takes the locks, and gives it
+//! the server's entry and the time. The events that concern calls have methods of their own.
 
-use super::first_error::FirstError;
+use super::{
+    first_error::FirstError,
+    now, //
+};
 use crate::{
     cause::Cause,
     multipath::{
         path::Path,
-        table::{
-            Destination,
-            Table, //
-        }, //
+        table::Table, //
     },
     nfs::{
         session,
         trunking::{
-            ExportRoot,
-            Finding,
             Subject,
             TrunkingQuery, //
         },
@@ -41,23 +39,11 @@ use crate::{
             PathRef as _, //
         },
         path_list::MAX_PATHS,
-        path_probe::{
-            Outcome,
-            Role,
-            Test, //
-        },
         resend::{
-            Admission,
             CallKind,
             CallRecord,
             Calls,
             Origin, //
-        },
-        round::{
-            AttemptId,
-            Attempts,
-            ConnectFailure,
-            Round, //
         },
         watch::{
             Actions,
@@ -65,7 +51,6 @@ use crate::{
             Quiesce, //
         },
         EntrySettings,
-        Established,
         Millis,
         Recovery,
         RepliesSeen, //
@@ -75,10 +60,7 @@ use crate::{
 };
 use core::{
     mem,
-    net::{
-        IpAddr,
-        SocketAddr, //
-    }, //
+    net::SocketAddr, //
 };
 use kernel::{
     new_spinlock,
@@ -113,10 +95,10 @@ use kernel_ext::{
 type Context<'a> = policy::mount::Context<'a, Arc<Path>>;
 
 /// What the transports of one mount share.
-struct MountState {
+pub(crate) struct MountState {
     mount: Mount,
     trunkings: KVec<Option<PathTrunking<Arc<Path>>>>,
-    exports: KVec<Option<ExportRoot>>,
+    exports: KVec<Option<TrunkingQuery>>,
 }
 
 type SharedMount = Arc<SpinLock<MountState>>;
@@ -164,7 +146,7 @@ struct CallSlot {
 }
 
 struct Guarded {
-    machine: Recovery<Arc<Path>>,
+    policy: Recovery<Arc<Path>>,
     mount: SharedMount,
     /// Whether `mount` was made for another transport.
     has_joined: bool,
@@ -178,7 +160,6 @@ struct Guarded {
 /// connection is neither probed nor left before the call counts as in flight.
 pub(crate) struct Admitted<'a> {
     guarded: SpinLockGuard<'a, Guarded>,
-    table: &'a Table,
     slot: usize,
 }
 
@@ -187,19 +168,16 @@ impl Admitted<'_> {
     /// for which it waits for its reply on a hard mount.
     #[inline]
     pub(crate) fn sending(mut self, is_new: bool) -> Millis {
-        let Guarded { machine, slots, .. } = &mut *self.guarded;
+        let Guarded { policy, slots, .. } = &mut *self.guarded;
         if let Some(slot) = slots.get_mut(self.slot) {
             if is_new {
-                machine.sending(&slot.call, || self.table.now());
+                policy.sending(&slot.call, now);
             }
             slot.is_admitted = true;
         }
-        machine.shortest_reply_wait()
+        policy.shortest_reply_wait()
     }
 }
-
-/// What the transports of one mount have in common, for one that is about to join them.
-pub(crate) struct MountRef(SharedMount);
 
 /// A transport's [`Recovery`], and what that needs to know of its calls.
 #[pin_data]
@@ -208,9 +186,9 @@ pub(crate) struct Supervisor {
     /// Also keeps a call from starting just as quiescing ends the connection, or a probe is posted.
     #[pin]
     guarded: SpinLock<Guarded>,
-    /// Follows the machine, so that freeing a slot needs no lock.
+    /// Follows the policy, so that freeing a slot needs no lock.
     is_quiescing: AtomicFlag,
-    /// Follows the machine, so that preparing a call needs no lock.
+    /// Follows the policy, so that preparing a call needs no lock.
     is_multipath: AtomicFlag,
     /// Follows the entry, for the send path.
     transports_wanted: Atomic<u32>,
@@ -229,7 +207,7 @@ impl Guarded {
     }
 
     fn finish_quiesce(&self, xprt: &Xprt<impl Supervised>, now: Millis) {
-        match self.machine.quiesced(self.calls(xprt, now)) {
+        match self.policy.quiesced(self.calls(xprt, now)) {
             Some(Quiesce::Move | Quiesce::Quit) => xprt.disconnect(Cause::Moved),
             Some(Quiesce::Abandon) => xprt.disconnect(Cause::LosesCalls),
             None => {}
@@ -256,7 +234,7 @@ impl Guarded {
                 reply_len: call.reply_payload_len(),
             });
         }
-        if self.machine.wants_cached(&slot.call) {
+        if self.policy.wants_cached(&slot.call) {
             let cached = match call.head().and_then(session::is_cached) {
                 Some(false) => {
                     discard();
@@ -279,7 +257,7 @@ impl Supervisor {
         try_pin_init!(Self {
             table,
             guarded <- new_spinlock!(Guarded {
-                machine: Recovery::new(Path::routed()?, server, random::get_u64()),
+                policy: Recovery::new(Path::routed()?, server, random::get_u64()),
                 mount: new_mount()?,
                 has_joined: false,
                 slots: KVVec::from_elem(CallSlot::default(), slots, GFP_KERNEL)?,
@@ -292,17 +270,9 @@ impl Supervisor {
         })
     }
 
-    pub(crate) fn table(&self) -> &Table {
-        &self.table
-    }
-
     #[inline]
     pub(crate) fn transports_wanted(&self) -> u32 {
         self.transports_wanted.load(Relaxed)
-    }
-
-    pub(crate) fn now(&self) -> Millis {
-        self.table.now()
     }
 
     /// Calls `f` with the state and all that it goes by. `f` must not sleep.
@@ -312,23 +282,17 @@ impl Supervisor {
         f: impl FnOnce(&mut Guarded, &mut Context<'_>) -> R,
     ) -> R {
         self.with_entry(xprt, |entry| {
-            let (mut guarded, now) = (self.guarded.lock(), self.now());
+            let mut guarded = self.guarded.lock();
             let shared = guarded.mount.clone();
-            let MountState {
-                mount,
-                trunkings,
-                exports,
-            } = &mut *shared.lock();
-            f(
-                &mut guarded,
-                &mut Context {
-                    entry,
-                    mount,
-                    trunkings,
-                    exports,
-                    now,
-                },
-            )
+            let state = &mut *shared.lock();
+            let mut cx = Context {
+                entry,
+                mount: &mut state.mount,
+                trunkings: &mut state.trunkings,
+                exports: &mut state.exports,
+                now: now(),
+            };
+            f(&mut guarded, &mut cx)
         })
     }
 
@@ -339,22 +303,22 @@ impl Supervisor {
         f: impl FnOnce(&mut Guarded, &mut Context<'_>) -> R,
     ) -> R {
         self.with_context(xprt, |guarded, cx| {
-            let machine = &guarded.machine;
-            let (was_quiescing, from) = (machine.is_quiescing(), machine.assigned().cloned());
+            let policy = &guarded.policy;
+            let (was_quiescing, from) = (policy.is_quiescing(), policy.assigned.clone());
             let result = f(guarded, cx);
             let transports = cx.entry.transports(cx.mount.has_sessions == Some(true));
             self.transports_wanted.store(transports, Relaxed);
 
-            let machine = &guarded.machine;
-            match (from, machine.assigned()) {
+            let policy = &guarded.policy;
+            match (from, &policy.assigned) {
                 (Some(from), Some(to)) if !from.is(to) && !from.is_routed() => {
                     trace::failover(xprt.id(), &from.name, &to.name);
                 }
                 _ => {}
             }
-            self.is_multipath.store(machine.is_multipath, Relaxed);
-            self.is_quiescing.store(machine.is_quiescing(), Relaxed);
-            if machine.is_quiescing() {
+            self.is_multipath.store(policy.is_multipath, Relaxed);
+            self.is_quiescing.store(policy.is_quiescing(), Relaxed);
+            if policy.is_quiescing() {
                 guarded.finish_quiesce(xprt, cx.now);
             } else if was_quiescing {
                 xprt.write_space();
@@ -363,9 +327,18 @@ impl Supervisor {
         })
     }
 
+    /// Tells the policy of an event, and does what it then asks for. `f` must not sleep.
+    pub(crate) fn decide<R>(
+        &self,
+        xprt: &Xprt<impl Supervised>,
+        f: impl FnOnce(&mut Recovery<Arc<Path>>, &mut Context<'_>) -> R,
+    ) -> R {
+        self.update(xprt, |guarded, cx| f(&mut guarded.policy, cx))
+    }
+
     /// The address and port that the transport goes to.
     pub(crate) fn server(&self) -> SocketAddr {
-        self.guarded.lock().machine.server
+        self.guarded.lock().policy.server
     }
 
     /// Whether the mount has more than one path.
@@ -381,23 +354,20 @@ impl Supervisor {
         f: impl FnOnce(&EntrySettings<'_, Arc<Path>>) -> R,
     ) -> R {
         // An NFSv3 data server's addresses come from the layout, and may each be another server.
-        let destination = (!xprt.has_connect_timeout()).then(|| Destination {
-            namespace: xprt.net().id(),
-            server: self.server().ip().to_canonical(),
-        });
-        self.table.consult(destination, f)
+        let server = (!xprt.has_connect_timeout()).then(|| self.server().ip().to_canonical());
+        self.table.consult(xprt.net().id(), server, f)
     }
 
     /// How many calls wait for another path, and what the one waits for that has waited longest.
     pub(crate) fn held(&self) -> Option<(usize, Origin)> {
-        let (guarded, now) = (self.guarded.lock(), self.now());
+        let (guarded, now) = (self.guarded.lock(), now());
         let held = || guarded.slots.iter().filter_map(|s| s.call.held_for(now));
         Some((held().count(), held().min_by_key(|origin| origin.ended)?))
     }
 
     /// As [`Recovery::keeps_to_mounted`].
     pub(crate) fn keeps_to_mounted(&self, xprt: &Xprt<impl Supervised>) -> bool {
-        self.with_context(xprt, |g, cx| g.machine.keeps_to_mounted(cx))
+        self.with_context(xprt, |g, cx| g.policy.keeps_to_mounted(cx))
     }
 
     /// Calls `f` with each listed path that the mount has an objection to, unless another transport
@@ -443,15 +413,15 @@ impl Supervisor {
         slot.is_admitted &= call.has_cong();
         let record = slot.call;
         if !call.has_cong() {
-            let head = guarded.machine.needs_subject(&record).then(|| call.head());
+            let head = guarded.policy.needs_subject(&record).then(|| call.head());
             let subject = head.flatten().map_or(Subject::Nothing, Subject::of);
             let exports = || guarded.mount.lock().mount.exports;
-            if is_on_dead_path || !guarded.machine.admits_at_once(&record, subject, exports) {
+            if is_on_dead_path || !guarded.policy.admits_at_once(&record, subject, exports) {
                 drop(guarded);
-                match self.admit_with_entry(xprt, first_error, call)? {
-                    Some(locked) => guarded = locked,
-                    None => return Ok(None),
-                }
+                let Some(locked) = self.admit_with_entry(xprt, first_error, call)? else {
+                    return Ok(None);
+                };
+                guarded = locked;
             }
         }
         if guarded.has_probed && record.is_unrepeatable() {
@@ -461,7 +431,6 @@ impl Supervisor {
         }
         Ok(Some(Admitted {
             guarded,
-            table: &self.table,
             slot: call.slot(),
         }))
     }
@@ -474,20 +443,20 @@ impl Supervisor {
         call: &SendingRqst<'_, T>,
     ) -> Result<Option<SpinLockGuard<'_, Guarded>>> {
         let subject = call.head().map_or(Subject::Nothing, Subject::of);
-        let admission = self.update(xprt, |guarded, cx| {
+        let is_admitted = self.update(xprt, |guarded, cx| {
             if first_error.has_ended() {
                 return Err(ENOTCONN);
             }
             let calls = guarded.calls(xprt, cx.now);
             let slot = guarded.slots.get_mut(call.slot()).ok_or(ENOTCONN)?;
-            Ok(guarded.machine.admit(&mut slot.call, subject, calls, cx))
+            Ok(guarded.policy.admit(&mut slot.call, subject, calls, cx))
         })?;
-        if admission == Admission::Hold {
+        if !is_admitted {
             return Ok(None);
         }
         // The watchdog may have had the lock in between, and begun or ended the quiescing.
         let guarded = self.guarded.lock();
-        if guarded.machine.is_quiescing() {
+        if guarded.policy.is_quiescing() {
             xprt.wait_for_buffer_space();
             return Err(EAGAIN);
         }
@@ -501,7 +470,7 @@ impl Supervisor {
     #[inline]
     pub(crate) fn call_ended(&self, xprt: &Xprt<impl Supervised>) {
         if self.is_quiescing.load(Relaxed) {
-            self.guarded.lock().finish_quiesce(xprt, self.now());
+            self.guarded.lock().finish_quiesce(xprt, now());
         }
     }
 
@@ -509,7 +478,7 @@ impl Supervisor {
     pub(crate) fn tick(&self, xprt: &Xprt<impl Supervised>, heard: bool) -> Actions {
         self.update(xprt, |guarded, cx| {
             let calls = guarded.calls(xprt, cx.now);
-            let actions = (guarded.machine).tick(heard, calls, settings::probe_seconds(), cx);
+            let actions = (guarded.policy).tick(heard, calls, settings::probe_seconds(), cx);
             if actions.inquiry == Some(Inquiry::Probe) {
                 guarded.probe(xprt);
             }
@@ -530,13 +499,13 @@ impl Supervisor {
                 let is_admitted = mem::take(&mut slot.is_admitted);
                 (is_admitted && xprt.is_in_flight(index)).then_some(&mut slot.call)
             });
-            (guarded.machine).disconnected(cause.end(), replies_seen, unanswered, cx)
+            (guarded.policy).disconnected(cause.end(), replies_seen, unanswered, cx)
         })
     }
 
     /// The transport will carry the mount's callbacks.
     pub(crate) fn enable_callbacks(&self) {
-        self.guarded.lock().machine.has_backchannel = true;
+        self.guarded.lock().policy.has_backchannel = true;
     }
 
     /// The request to a closed port has ended. This posts any probe itself.
@@ -547,15 +516,15 @@ impl Supervisor {
         is_answered: bool,
     ) {
         let mut guarded = self.guarded.lock();
-        if !first_error.has_ended() && guarded.machine.requested(is_answered) {
+        if !first_error.has_ended() && guarded.policy.requested(is_answered) {
             guarded.probe(xprt);
         }
     }
 
     /// The transport's mount, if that is on `server`.
-    pub(crate) fn mount_on(&self, server: SocketAddr) -> Option<MountRef> {
+    pub(crate) fn mount_on(&self, server: SocketAddr) -> Option<SharedMount> {
         let guarded = self.guarded.lock();
-        (guarded.machine.server == server).then(|| MountRef(guarded.mount.clone()))
+        (guarded.policy.server == server).then(|| guarded.mount.clone())
     }
 
     /// The transport goes to `server` from now on, as part of `mount` or of a new one.
@@ -563,123 +532,33 @@ impl Supervisor {
         &self,
         xprt: &Xprt<impl Supervised>,
         server: SocketAddr,
-        mount: Option<MountRef>,
+        mount: Option<SharedMount>,
     ) -> Result {
         let has_joined = mount.is_some();
-        let mount = mount.map_or_else(new_mount, |mount| Ok(mount.0))?;
+        let mount = mount.map_or_else(new_mount, Ok)?;
         self.update(xprt, |guarded, cx| {
-            guarded.machine.leave(server, cx);
+            guarded.policy.leave(server, cx);
             (guarded.mount, guarded.has_joined) = (mount, has_joined);
         });
         Ok(())
     }
 
-    /// The transport is being destroyed.
-    pub(crate) fn leave(&self, xprt: &Xprt<impl Supervised>) {
-        self.update(xprt, |g, cx| g.machine.leave(g.machine.server, cx));
-    }
-
     /// SUNRPC asks for a connection. Returns how long to wait first.
     pub(crate) fn connect_delay(&self) -> Millis {
-        self.guarded.lock().machine.connect_delay(self.now())
-    }
-
-    /// As [`Recovery::start_round`]. `paths` gets as many as it has room for. This also returns the
-    /// traffic class to ask for.
-    pub(crate) fn start_round(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        source: Option<IpAddr>,
-        paths: &mut KVec<Attempts<Arc<Path>>>,
-    ) -> (Round, Option<u8>) {
-        let add = |attempts| _ = paths.push_within_capacity(attempts);
-        self.update(xprt, |g, cx| {
-            (g.machine.start_round(source, cx, add), cx.entry.tos)
-        })
-    }
-
-    /// As [`Recovery::is_round_current`].
-    pub(crate) fn is_round_current(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        paths: &[Attempts<Arc<Path>>],
-    ) -> bool {
-        self.update(xprt, |g, cx| g.machine.is_round_current(paths, cx))
-    }
-
-    /// As [`Recovery::round_failed`].
-    pub(crate) fn round_failed(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        paths: &[Attempts<Arc<Path>>],
-    ) -> Option<(ConnectFailure, Cause)> {
-        self.update(xprt, |g, cx| g.machine.round_failed(paths, cx))
-    }
-
-    /// As [`Recovery::connected`].
-    pub(crate) fn connected(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        paths: &[Attempts<Arc<Path>>],
-        winner: AttemptId,
-        established: Established,
-    ) {
-        self.update(xprt, |g, cx| {
-            g.machine.connected(paths, winner, established, cx)
-        });
-    }
-
-    /// As [`Recovery::plan_test`]. `add` must not sleep.
-    pub(crate) fn plan_test(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        add: impl FnMut(&Arc<Path>, Role),
-    ) -> Test<Arc<Path>> {
-        self.update(xprt, |g, cx| g.machine.plan_test(cx, add))
+        self.guarded.lock().policy.connect_delay(now())
     }
 
     /// What to ask about the mount's export number `index`.
     pub(crate) fn export_query(&self, index: u8) -> Option<TrunkingQuery> {
         let guarded = self.guarded.lock();
-        let root = *guarded.mount.lock().exports.get(usize::from(index))?;
-        root?.query()
-    }
-
-    /// As [`Recovery::tested`].
-    pub(crate) fn tested(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        test: &Test<Arc<Path>>,
-        path: (&Arc<Path>, Role),
-        outcome: Outcome<Cause>,
-    ) {
-        self.update(xprt, |g, cx| g.machine.tested(test, path, outcome, cx));
+        let state = guarded.mount.lock();
+        *state.exports.get(usize::from(index))?
     }
 
     /// All paths of a test have had their outcome, so there may be a better one now.
     pub(crate) fn test_ended(&self, xprt: &Xprt<impl Supervised>) {
         self.update(xprt, |g, cx| {
-            g.machine.reconsider(g.calls(xprt, cx.now), false, cx)
+            g.policy.reconsider(g.calls(xprt, cx.now), false, cx)
         });
-    }
-
-    /// As [`Recovery::plan_check`].
-    pub(crate) fn plan_check(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        path: &Arc<Path>,
-    ) -> Option<Test<Arc<Path>>> {
-        self.update(xprt, |g, cx| g.machine.plan_check(path, cx))
-    }
-
-    /// As [`Recovery::checked`].
-    pub(crate) fn checked(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        test: &Test<Arc<Path>>,
-        path: &Arc<Path>,
-        found: Finding,
-    ) -> bool {
-        self.update(xprt, |g, cx| g.machine.checked(test, path, found, cx))
     }
 }

@@ -4,8 +4,8 @@
 
 use crate::{
     policy::path_list::{
-        parse, parse_addresses, parse_check, parse_probe, parse_resend, parse_tos,
-        parse_transports, Mistake, Pair, Resend,
+        parse_addresses, parse_check, parse_pairs, parse_probe, parse_resend, parse_tos,
+        parse_transports, BadLine, Mistake, Pair, Resend,
     },
     support::check,
 };
@@ -24,25 +24,39 @@ fn pair(number: u8, is_ipv6: bool) -> Pair {
 }
 
 fn mistake_in(text: &str) -> Option<(usize, Mistake)> {
-    let line = parse(text.as_bytes()).err()?;
-    Some((line.number, line.mistake))
+    parse_pairs(text.as_bytes())
+        .find_map(Result::err)
+        .map(without_remedy)
+}
+
+fn without_remedy(line: BadLine) -> (usize, Mistake) {
+    (line.number, line.mistake.split(';').next().unwrap())
 }
 
 #[test]
 fn a_mistake_is_named_with_its_line() {
     for (line, mistake) in [
-        ("10.0.0.2", Mistake::NotAPair),
-        ("10.0.0.2,10.0.0.1", Mistake::NotAPair),
-        ("10.0.0.2 10.0.0.1 10.0.0.3", Mistake::NotAPair),
-        ("10.0.0.2/24 10.0.0.1", Mistake::MalformedAddress),
-        ("10.0.0.2 10.0.0.1:20049", Mistake::MalformedAddress),
-        ("10.0.0.2 010.0.0.1", Mistake::MalformedAddress),
-        ("client server", Mistake::MalformedAddress),
-        ("0.0.0.0 10.0.0.1", Mistake::NotAHost),
-        ("::2 ff02::1", Mistake::NotAHost),
-        ("fe80::2 fe80::1", Mistake::LinkLocal),
-        ("10.0.0.2 2001:db8::1", Mistake::MixedFamilies),
-        ("::ffff:10.0.9.2 10.0.9.1", Mistake::Repeated),
+        ("10.0.0.2", "not a pair"),
+        ("10.0.0.2,10.0.0.1", "not a pair"),
+        ("10.0.0.2 10.0.0.1 10.0.0.3", "not a pair"),
+        ("10.0.0.2/24 10.0.0.1", "malformed address"),
+        ("10.0.0.2 10.0.0.1:20049", "malformed address"),
+        ("10.0.0.2 010.0.0.1", "malformed address"),
+        ("client server", "malformed address"),
+        (
+            "0.0.0.0 10.0.0.1",
+            "a wildcard or multicast address names no host",
+        ),
+        (
+            "::2 ff02::1",
+            "a wildcard or multicast address names no host",
+        ),
+        (
+            "fe80::2 fe80::1",
+            "link-local IPv6 addresses are not supported",
+        ),
+        ("10.0.0.2 2001:db8::1", "mixed families"),
+        ("::ffff:10.0.9.2 10.0.9.1", "the path is listed twice"),
     ] {
         let text = format!("10.0.9.2 10.0.9.1\r\n\r\n{line}\r\n");
         assert_eq!(mistake_in(&text), Some((3, mistake)), "{line}");
@@ -57,23 +71,23 @@ fn the_65th_path_is_refused() {
         })
     };
     assert_eq!(mistake_in(&list(64)), None);
-    assert_eq!(mistake_in(&list(65)), Some((65, Mistake::TooMany)));
+    assert_eq!(mistake_in(&list(65)), Some((65, "more than 64 paths")));
 }
 
 #[test]
 fn lists_of_addresses() {
-    let read = |text: &str| match parse_addresses(text.as_bytes()) {
-        Ok(addresses) => Ok(addresses.collect::<Vec<_>>()),
-        Err(line) => Err((line.number, line.mistake)),
+    let read = |text: &str| {
+        let lines = parse_addresses(text.as_bytes());
+        lines.collect::<Result<Vec<_>, _>>().map_err(without_remedy)
     };
     let both = vec![Ipv6Addr::LOCALHOST.into(), pair(1, false).remote];
     assert_eq!(read(" \r\n"), Ok(Vec::new()));
     assert_eq!(read("[::1]\r\n\r\n 10.0.1.1"), Ok(both));
-    assert_eq!(read("::1\nfiler"), Err((2, Mistake::MalformedAddress)));
+    assert_eq!(read("::1\nfiler"), Err((2, "malformed address")));
     assert_eq!(read(&"::1\n".repeat(96)).map(|all| all.len()), Ok(96));
     assert_eq!(
         read(&"::1\n".repeat(97)),
-        Err((97, Mistake::TooManyAddresses))
+        Err((97, "more than 96 addresses"))
     );
 }
 
@@ -124,7 +138,8 @@ fn untidy_text_reads_like_clean() {
             text += &format!("{before}{}{between}{}{after}", pair.local, pair.remote);
             pairs.push(pair);
         }
-        assert_eq!(parse(text.as_bytes()).unwrap().collect::<Vec<_>>(), pairs);
+        let read: Result<Vec<_>, _> = parse_pairs(text.as_bytes()).collect();
+        assert_eq!(read, Ok(pairs));
         Ok(())
     });
 }

@@ -11,7 +11,7 @@ use super::{
     transport::{Omission, Surroundings, Transport},
     START,
 };
-use crate::nfs::trunking::ExportRoot;
+use crate::nfs::trunking::TrunkingQuery;
 use crate::policy::{
     mount::{Context, Mount, PathTrunking},
     path::{PathFault, PathRef, PathState},
@@ -29,7 +29,7 @@ pub struct SimulatedPath {
 
 impl SimulatedPath {
     fn new(route: usize, pair: Pair) -> Self {
-        let state = Rc::new(RefCell::new(PathState::new()));
+        let state = Rc::new(RefCell::new(PathState::default()));
         Self { route, pair, state }
     }
 }
@@ -81,7 +81,7 @@ pub struct Client {
     queues: Vec<Queue>,
     mount: Mount,
     trunkings: Vec<Option<PathTrunking<SimulatedPath>>>,
-    exports: [Option<ExportRoot>; 2],
+    exports: [Option<TrunkingQuery>; 2],
 }
 
 impl Client {

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     nfs::{
         session::Session,
-        trunking::{Comparison, Finding, TrunkingQuery},
+        trunking::{Finding, TrunkingQuery},
     },
     policy::{
         path_probe::{Outcome, Role, PATIENCE_IN_CHECK},
@@ -57,7 +57,7 @@ impl Dialer {
             };
             let found = match outcomes[0] {
                 Outcome::Passed(Some(found)) => found,
-                _ => Finding::new(Comparison::Inconclusive),
+                _ => Finding::default(),
             };
             let (attempt, test) = (*attempt, &tester.test);
             let session = test.query.as_ref().and_then(TrunkingQuery::session);

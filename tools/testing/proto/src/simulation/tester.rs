@@ -128,7 +128,10 @@ impl Tester {
                 Outcome::LosesLargePackets
             }
             (_, Some(_)) if role.identify && around.omits(Omission::Comparison) => {
-                Outcome::Passed(Some(Finding::new(Comparison::Same)))
+                Outcome::Passed(Some(Finding {
+                    comparison: Comparison::Same,
+                    ..Finding::default()
+                }))
             }
             (_, Some(query)) if role.identify => {
                 let is_known = matches!(answer(query, id, around), QueryResult::Found(..));
@@ -141,11 +144,12 @@ impl Tester {
                 };
                 let first = query.identify(is_known, &mut ask);
                 let roots = &around.cx.exports[..self.test.exports.into()];
-                let others = roots.iter().map(|root| ask(&root.as_ref()?.query()?));
+                let others = roots.iter().map(|root| ask(root.as_ref()?));
                 let (comparison, exports) = compare_exports(first, others);
                 Outcome::Passed(Some(Finding {
                     exports,
-                    ..Finding::new(comparison)
+                    comparison,
+                    ..Finding::default()
                 }))
             }
             _ => Outcome::Passed(None),

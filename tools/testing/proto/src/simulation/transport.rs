@@ -17,7 +17,7 @@ use crate::{
         mount::Context,
         path::PathRef,
         path_probe::{Outcome, PATIENCE},
-        resend::{Admission, Calls, HOLD},
+        resend::{Calls, HOLD},
         watch::{Inquiry, PERIOD},
         End, Millis, Recovery, RepliesSeen,
     },
@@ -284,21 +284,21 @@ impl Transport {
                 (task.call.cache_this, task.record.kind.effect) = (true, Effect::Cached);
             }
 
-            let mut admission = Admission::Send;
+            let mut is_admitted = true;
             if is_doubted
                 || !recovery.admits_at_once(&task.record, subject, || around.cx.mount.exports)
             {
                 let calls = count(queue, now);
-                admission =
+                is_admitted =
                     recovery.admit(&mut queue.tasks[at].record, subject, calls, &mut around.cx);
             }
             let task = &mut queue.tasks[at];
             let awaits_probe = link.is_probing && task.record.is_unrepeatable();
-            match admission {
-                Admission::Hold => task.due = now + HOLD,
-                Admission::Wait => return,
-                Admission::Send if awaits_probe && !around.omits(Omission::WaitForProbe) => return,
-                Admission::Send => {
+            match is_admitted {
+                false => task.due = now + HOLD,
+                true if recovery.is_quiescing() => return,
+                true if awaits_probe && !around.omits(Omission::WaitForProbe) => return,
+                true => {
                     recovery.sending(&task.record, || now);
                     around
                         .network
