@@ -46,10 +46,7 @@ use self::{
         Pair,
         Resend, //
     },
-    resend::{
-        CallRecord,
-        Origin, //
-    },
+    resend::CallRecord,
     round::{
         AttemptId,
         Attempts,
@@ -61,10 +58,16 @@ use self::{
         WatchdogState, //
     }, //
 };
-use crate::nfs::session::Session;
-use core::net::{
-    IpAddr,
-    SocketAddr, //
+use crate::nfs::{
+    session::Session,
+    ulb::Effect, //
+};
+use core::{
+    net::{
+        IpAddr,
+        SocketAddr, //
+    },
+    ops::Deref, //
 };
 
 /// A time or a duration in milliseconds.
@@ -79,33 +82,31 @@ const LONGEST_REPLY_WAIT: Millis = 60_000;
 const ROUTE_GRACE: Millis = 60_000;
 /// A device cannot have run out of retries on a connection that lasted less than this.
 const SHORTEST_RETRIES: Millis = 1_000;
+/// The payload of the largest packet that fits an Ethernet frame of the usual size.
+const SMALL_PACKET: usize = 1024;
 /// A connection that loses large calls counts 2, or 1 if it was that short.
 const LOSSES_TO_LEAVE: u32 = 4;
 
 /// What the administrator has set for a server. Without an entry there are no paths.
-pub(crate) struct EntrySettings<'a, P> {
-    pub(crate) paths: &'a [P],
+#[derive(Default)]
+pub(crate) struct EntrySettings<L> {
+    pub(crate) paths: L,
     pub(crate) tos: Option<u8>,
     pub(crate) resend: Resend,
     pub(crate) transports: Option<u8>,
-    /// How long a path may go unused before it is tested.
-    pub(crate) probe: Option<Millis>,
+    /// For how many seconds a path may go unused before it is tested. Zero sets no limit.
+    pub(crate) probe: Option<u16>,
     /// Changes with every edit.
     pub(crate) revision: u64,
 }
 
-impl<P: PathRef> EntrySettings<'_, P> {
-    pub(crate) const NONE: Self = Self {
-        paths: &[],
-        tos: None,
-        resend: Resend::SameSource,
-        transports: None,
-        probe: None,
-        revision: 0,
-    };
-
+impl<P: PathRef, L: Deref<Target = [P]>> EntrySettings<L> {
     pub(crate) fn lists(&self, path: &P) -> bool {
         self.paths.iter().any(|listed| listed.is(path))
+    }
+
+    fn probe_period(&self) -> Option<Millis> {
+        Some(1000 * Millis::from(self.probe?)).filter(|&period| period != 0)
     }
 
     /// How many transports a mount should have at least. Without a session, each path that is in
@@ -172,6 +173,27 @@ struct ConnectionRecord<P> {
     watch: WatchdogState,
 }
 
+/// The connection on which a call was last sent.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origin {
+    pub(crate) pair: Pair,
+    is_routed: bool,
+    /// How many exports it had been checked for.
+    exports: Option<u8>,
+    pub(crate) ended: Millis,
+}
+
+impl Origin {
+    fn new<P: PathRef>(connection: &ConnectionRecord<P>, ended: Millis) -> Self {
+        Self {
+            pair: connection.established.pair,
+            is_routed: connection.path.is_routed(),
+            exports: connection.exports,
+            ended,
+        }
+    }
+}
+
 /// One transport's state.
 pub(crate) struct Recovery<P: PathRef> {
     /// Stands for whatever the routing table chooses.
@@ -229,6 +251,11 @@ impl<P: PathRef> Recovery<P> {
             timeouts: 0,
             losses: None,
         }
+    }
+
+    #[inline]
+    fn has_connection(&self, is_such: impl FnOnce(&ConnectionRecord<P>) -> bool) -> bool {
+        self.connection.as_ref().is_some_and(is_such)
     }
 
     /// The transport is being destroyed, or leaves the mount of `cx` for one at `server`.
@@ -347,10 +374,10 @@ impl<P: PathRef> Recovery<P> {
             *until = (*until).min(now + resend::RESEND_PATH_LAPSE);
         }
         let is_compared = !self.is_to_mounted(&path) && cx.session().is_none();
-        // It is owed a change, or another transport has shown an export since the check.
         let trunking = cx.trunking(&path);
         let (exports, is_barred) = match trunking.identity {
-            Identity::Same if !self.keeps_to_mounted(cx) => (cx.mount.exports, false),
+            Identity::Same => (cx.mount.exports, false),
+            // It is owed a change, or another transport has shown an export since the check.
             _ => (trunking.exports, is_compared),
         };
         self.connection = Some(ConnectionRecord {
@@ -394,21 +421,28 @@ impl<P: PathRef> Recovery<P> {
         let (path, established) = (&connection.path, connection.established);
         let lasted = now.saturating_sub(connection.since);
 
-        let mut lost = resend::Lost::default();
-        let origin = Origin::new(&connection, now);
-        unanswered.for_each(|call| lost.add(call, origin));
-        let needs_same_path = lost.has_change || self.exchange.is_some();
+        let (origin, mut needs_same_path) =
+            (Origin::new(&connection, now), self.exchange.is_some());
+        let (mut lost_large_call, mut lost_large_reply) = (false, false);
+        let mut full_calls_answered = connection.full_calls;
+        for call in unanswered {
+            call.origin = (call.kind.effect == Effect::Change).then_some(origin);
+            needs_same_path |= call.origin.is_some();
+            lost_large_call |= call.kind.len > SMALL_PACKET;
+            lost_large_reply |= call.kind.reply_len > SMALL_PACKET;
+            full_calls_answered = full_calls_answered.saturating_sub(call.fills_packet().into());
+        }
         let resend_path = self.resend_path(now);
         let resend_path = resend_path.or(needs_same_path.then_some(origin));
         self.resend_path = resend_path.map(|origin| (origin, Millis::MAX));
 
         let may_be_loss = matches!(end, End::PathFailed(_) | End::Broken);
+        // Something large was lost in a direction in which no full packet got through.
+        let lacks_proof = (lost_large_call && full_calls_answered == 0)
+            || (lost_large_reply && !replies_seen.full_packet);
         let count = match self.losses.take() {
-            _ if !(may_be_loss && lost.has_large_call()) => 0,
-            Some((pair, count))
-                if pair == established.pair
-                    && lost.lacks_proof(connection.full_calls, replies_seen.full_packet) =>
-            {
+            _ if !(may_be_loss && (lost_large_call || lost_large_reply)) => 0,
+            Some((pair, count)) if pair == established.pair && lacks_proof => {
                 count + if lasted < SHORTEST_RETRIES { 1 } else { 2 }
             }
             _ => 2,

@@ -144,7 +144,7 @@ impl AttributeOperations<8> for Directory {
         let Some((pair, port)) = parse_check(bytes).map_err(refuse)? else {
             return Ok(());
         };
-        let tos = this.handle.with_entry(|entry| Ok(entry.tos))?;
+        let tos = this.handle.with_entry(|entry| Ok(entry.settings.tos))?;
         let failure = check(pair, port, tos)?;
         *this.check_failure.lock() = failure;
         failure.map(error_for).map_or(Ok(()), Err)

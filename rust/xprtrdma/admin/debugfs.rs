@@ -86,7 +86,7 @@ fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
     for server in &entry.servers {
         writeln!(f, "server: {server}")?;
     }
-    for path in &entry.paths {
+    for path in &entry.settings.paths {
         write!(f, "path: {}", path.pair)?;
         show_path(path, f)?;
     }

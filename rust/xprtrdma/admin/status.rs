@@ -171,21 +171,22 @@ fn seconds_since(when: Instant<BootTime>) -> i64 {
 }
 
 fn show_entry(entry: &Entry, f: &mut Formatter<'_>) -> fmt::Result {
+    let settings = &entry.settings;
     write!(f, "entry name={}", Escaped(&entry.name))?;
     addresses(f, "server", &entry.servers)?;
     addresses(f, "drain", &entry.drained)?;
-    write!(f, " transports={}", entry.settings().transports(true))?;
+    write!(f, " transports={}", settings.transports(true))?;
     write!(
         f,
         " transports_set={}",
-        u8::from(entry.transports.is_some())
+        u8::from(settings.transports.is_some())
     )?;
-    write!(f, " resend={}", entry.resend.name())?;
-    optional(f, "tos", entry.tos)?;
-    optional(f, "probe", entry.probe)?;
+    write!(f, " resend={}", settings.resend.name())?;
+    optional(f, "tos", settings.tos)?;
+    optional(f, "probe", settings.probe)?;
     writeln!(f, " managed={}", entry.managed.unwrap_or(0))?;
 
-    for path in &entry.paths {
+    for path in &settings.paths {
         f.write_str("path")?;
         ends(f, path.pair)?;
         show_path(path, f)?;
@@ -240,7 +241,7 @@ fn show_transport(xprt: &Xprt<RdmaTransport>, f: &mut Formatter<'_>) -> fmt::Res
     )?;
 
     write!(f, " losses={}", history.losses)?;
-    let keeps_to_mounted = xprt.supervisor.keeps_to_mounted(xprt);
+    let keeps_to_mounted = (xprt.supervisor).decide(xprt, |p, cx| p.keeps_to_mounted(cx));
     optional(f, "keeps_to_mounted", keeps_to_mounted.then_some(1))?;
 
     let slots = xprt.sampler.slots();

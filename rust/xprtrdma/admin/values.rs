@@ -99,7 +99,7 @@ fn parse_paths<'a>(
     Ok(handle.with_entry(|entry| {
         let mut paths = Paths::new();
         for pair in pairs {
-            let mut known = [&entry.paths, earlier].into_iter().flatten();
+            let mut known = [&entry.settings.paths, earlier].into_iter().flatten();
             let path = known.find(|path| path.pair == pair).cloned();
             paths.push(path.map_or_else(|| Path::new(pair), Ok)?, GFP_KERNEL)?;
         }
@@ -144,12 +144,12 @@ pub(super) fn lines(page: &mut [u8], values: impl IntoIterator<Item: Display>) -
 pub(super) fn show(handle: &EntryHandle, file: &CStr, page: &mut [u8]) -> Result<usize> {
     handle.with_entry(|entry| match file.to_bytes() {
         b"server" => lines(page, &entry.servers),
-        b"paths" => lines(page, entry.paths.iter().map(|path| path.pair)),
+        b"paths" => lines(page, entry.settings.paths.iter().map(|path| path.pair)),
         b"drain" => lines(page, &entry.drained),
-        b"tos" => lines(page, entry.tos),
-        b"resend" => lines(page, [entry.resend.name()]),
-        b"transports" => lines(page, entry.transports),
-        b"probe" => lines(page, entry.probe),
+        b"tos" => lines(page, entry.settings.tos),
+        b"resend" => lines(page, [entry.settings.resend.name()]),
+        b"transports" => lines(page, entry.settings.transports),
+        b"probe" => lines(page, entry.settings.probe),
         b"managed" => lines(page, entry.managed),
         b"ended" => lines(page, [u8::from(entry.has_ended)]),
         _ => Err(ENOENT),

@@ -89,13 +89,13 @@ struct Connector<'a> {
 
 /// Connects to the transport's server, or returns the error for its tasks.
 pub(crate) fn connect(xprt: &SendLocked<'_, RdmaTransport>) -> Result<Endpoint> {
-    let fail = |cause: Cause| fail_at_once(xprt, cause);
-    let server = xprt.server().map_err(ConnectError::Address);
-    let server = server.map_err(|error| fail(error.into()))?;
+    let fail = |error: Error| fail_at_once(xprt, error.into());
+    let no_address = |error| fail_at_once(xprt, ConnectError::Address(error).into());
+    let server = xprt.server().map_err(no_address)?;
     xprt.reporter.connecting(server);
-    let target = join_mount(xprt, server).and_then(|()| path_probe::target_of(xprt));
-    let target = target.map_err(|error| fail(error.into()))?;
-    let mut connector = Connector::new(xprt, &target).map_err(|error| fail(error.into()))?;
+    join_mount(xprt, server).map_err(fail)?;
+    let target = path_probe::target_of(xprt).map_err(fail)?;
+    let mut connector = Connector::new(xprt, &target).map_err(fail)?;
     let endpoint = connector.run();
     connector.dialer.abandon(|_| true);
     if let Some(endpoint) = endpoint {
@@ -195,9 +195,8 @@ impl<'a> Connector<'a> {
 
     /// Whether a task is still waiting, and the paths are still those that may be used.
     fn is_wanted(&self) -> bool {
-        let xprt = self.xprt;
-        (xprt.supervisor).decide(xprt, |p, cx| p.is_round_current(&self.paths, cx))
-            && xprt.has_tasks()
+        let (xprt, paths) = (self.xprt, &self.paths);
+        (xprt.supervisor).decide(xprt, |p, cx| p.is_round_current(paths, cx)) && xprt.has_tasks()
     }
 
     #[inline(never)]

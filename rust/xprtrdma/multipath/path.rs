@@ -184,12 +184,9 @@ impl Path {
                 return
             }
             (_, Condition::Down(fault)) => {
-                let (name, state, cause) = (&*self.name, state_name(after), Cause::from(fault));
-                let interface = self.interface();
-                pr_warn!(
-                    "path {name}: {state}: {}\n",
-                    format_args!("{cause}{interface}")
-                );
+                let (name, state) = (&*self.name, state_name(after));
+                let (cause, end) = (Cause::from(fault), self.interface());
+                pr_warn!("path {name}: {state}: {}\n", format_args!("{cause}{end}"));
             }
             (Condition::Down(_), Condition::Up) => self.log(c"up again"),
             _ => {}
@@ -200,6 +197,7 @@ impl Path {
 
 impl path::PathRef for Arc<Path> {
     type Cause = Cause;
+    type List = KVec<Self>;
 
     fn pair(&self) -> Pair {
         self.pair

@@ -4,9 +4,8 @@
 
 use super::path::Path;
 use crate::policy::{
-    self,
     path_list::Resend,
-    Millis, //
+    EntrySettings, //
 };
 use core::{
     mem::swap,
@@ -77,34 +76,30 @@ pub(crate) struct Entry {
     pub(crate) name: CString,
     pub(crate) namespace: NamespaceId,
     pub(crate) servers: Addresses,
-    pub(crate) paths: Paths,
+    /// What the transports go by.
+    pub(crate) settings: EntrySettings<Paths>,
     /// A path is drained if either of its addresses is here.
     pub(crate) drained: Addresses,
-    pub(crate) tos: Option<u8>,
-    pub(crate) resend: Resend,
-    pub(crate) transports: Option<u8>,
-    pub(crate) probe: Option<u16>,
     /// Means nothing to the module. `xprtrdmactl` knows its own entries by it.
     pub(crate) managed: Option<u8>,
     /// Whether its namespace is gone. configfs lets a module remove only the directories that it
     /// has made itself, so the entry stays until `rmdir`.
     pub(crate) has_ended: bool,
-    revision: u64,
 }
 
 impl Entry {
     fn swap(&mut self, value: &mut Value) {
         match value {
             Value::Server(servers) => swap(servers, &mut self.servers),
-            Value::Paths(paths) => swap(paths, &mut self.paths),
+            Value::Paths(paths) => swap(paths, &mut self.settings.paths),
             Value::Drain(drained) => swap(drained, &mut self.drained),
-            Value::Tos(tos) => swap(tos, &mut self.tos),
-            Value::Resend(resend) => swap(resend, &mut self.resend),
-            Value::Transports(count) => swap(count, &mut self.transports),
-            Value::Probe(seconds) => swap(seconds, &mut self.probe),
+            Value::Tos(tos) => swap(tos, &mut self.settings.tos),
+            Value::Resend(resend) => swap(resend, &mut self.settings.resend),
+            Value::Transports(count) => swap(count, &mut self.settings.transports),
+            Value::Probe(seconds) => swap(seconds, &mut self.settings.probe),
             Value::Managed(flag) => swap(flag, &mut self.managed),
         }
-        for path in &self.paths {
+        for path in &self.settings.paths {
             let ends = [path.pair.local, path.pair.remote];
             path.set_drained(ends.iter().any(|end| self.drained.contains(end)));
         }
@@ -112,19 +107,6 @@ impl Entry {
 
     fn is_for(&self, namespace: NamespaceId, server: IpAddr) -> bool {
         self.namespace == namespace && self.servers.contains(&server)
-    }
-
-    /// What the transports go by.
-    pub(crate) fn settings(&self) -> policy::EntrySettings<'_, Arc<Path>> {
-        let probe = self.probe.filter(|&seconds| seconds != 0);
-        policy::EntrySettings {
-            paths: &self.paths,
-            tos: self.tos,
-            resend: self.resend,
-            transports: self.transports,
-            probe: probe.map(|seconds| 1000 * Millis::from(seconds)),
-            revision: self.revision,
-        }
     }
 }
 
@@ -149,11 +131,11 @@ impl Table {
         &self,
         namespace: NamespaceId,
         server: Option<IpAddr>,
-        f: impl FnOnce(&policy::EntrySettings<'_, Arc<Path>>) -> R,
+        f: impl FnOnce(&EntrySettings<Paths>) -> R,
     ) -> R {
         let entries = self.entries.lock();
         let entry = server.and_then(|to| entries.values().find(|e| e.is_for(namespace, to)));
-        f(&entry.map_or(policy::EntrySettings::NONE, Entry::settings))
+        f(entry.map_or(&EntrySettings::default(), |entry| &entry.settings))
     }
 
     /// Calls `f` with the entries from `serial` on. Transports wait meanwhile, so it must be brief.
@@ -197,15 +179,10 @@ impl EntryHandle {
             name: name.try_into()?,
             namespace: Namespace::with_current(Namespace::id).ok_or(ESRCH)?,
             servers: Addresses::new(),
-            paths: Paths::new(),
+            settings: EntrySettings::default(),
             drained: Addresses::new(),
-            tos: None,
-            resend: Resend::default(),
-            transports: None,
-            probe: None,
             managed: None,
             has_ended: false,
-            revision: 0,
         };
         let serial = table.edit(|entries| {
             if entries.values().any(|entry| *entry.name == *name) {
@@ -242,7 +219,7 @@ impl EntryHandle {
             }
             let entry = entries.get_mut(&self.serial).ok_or(ENOENT)?;
             // No two entries have had the same.
-            entry.revision = entry.revision.max(self.serial << 32) + 1;
+            entry.settings.revision = entry.settings.revision.max(self.serial << 32) + 1;
             entry.swap(&mut value);
             Ok(value)
         })

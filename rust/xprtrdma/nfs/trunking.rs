@@ -80,17 +80,20 @@ impl<'a> Subject<'a> {
     }
 }
 
+/// A file handle, which is the first `len` bytes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Handle {
+    bytes: [u8; MAX_HANDLE_LEN],
+    len: u8,
+}
+
 /// What to ask a server.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum TrunkingQuery {
     /// SEQUENCE on a slot that no session has. It neither binds the connection nor needs an export.
     Session(Session),
-    /// The fsid, fileid and change time of the file whose handle is the first `len` bytes.
-    File {
-        version: u32,
-        handle: [u8; MAX_HANDLE_LEN],
-        len: u8,
-    },
+    /// The fsid, fileid and change time of a file.
+    File { version: u32, handle: Handle },
     /// The server owner and scope of EXCHANGE_ID (RFC 8881, section 2.10.5).
     Owner,
 }
@@ -116,30 +119,19 @@ pub(crate) fn encode_null(
     xid: Xid,
     out: &mut Writer<'_>,
 ) -> Option<()> {
-    put_call(
-        out,
-        xid,
-        query.map_or(3, TrunkingQuery::version),
-        PROCEDURE_NULL,
-    )
+    let version = query.map_or(3, TrunkingQuery::version);
+    put_call(out, xid, version, PROCEDURE_NULL)
 }
 
 impl TrunkingQuery {
     pub(crate) fn about(subject: Subject<'_>) -> Option<Self> {
         match subject {
             Subject::Session(session) => Some(Self::Session(session)),
-            Subject::File {
-                version,
-                handle: bytes,
-            } => {
-                let mut handle = [0; MAX_HANDLE_LEN];
-                handle.get_mut(..bytes.len())?.copy_from_slice(bytes);
-                let len = bytes.len() as u8;
-                Some(Self::File {
-                    version,
-                    handle,
-                    len,
-                })
+            Subject::File { version, handle } => {
+                let (mut bytes, len) = ([0; MAX_HANDLE_LEN], handle.len() as u8);
+                bytes.get_mut(..handle.len())?.copy_from_slice(handle);
+                let handle = Handle { bytes, len };
+                Some(Self::File { version, handle })
             }
             Subject::Kerberos | Subject::Nothing => None,
         }
@@ -198,14 +190,13 @@ impl TrunkingQuery {
                 session.encode(OP_SEQUENCE, out)?;
                 out.words([1, u32::MAX, 0, 0])
             }
-            Self::File {
-                version: 3,
-                handle,
-                len,
-            } => put_opaque(out, handle.get(..len.into())?),
-            Self::File { handle, len, .. } => {
+            Self::File { version, handle } => {
+                let handle = handle.bytes.get(..handle.len.into())?;
+                if version == 3 {
+                    return put_opaque(out, handle);
+                }
                 out.words([0, 0, 2, OP_PUTFH])?;
-                put_opaque(out, handle.get(..len.into())?)?;
+                put_opaque(out, handle)?;
                 out.words([OP_GETATTR, 2, ATTRIBUTES[0], ATTRIBUTES[1]])
             }
             Self::Owner => {
@@ -240,10 +231,8 @@ impl TrunkingQuery {
             (Self::File { version: 3, .. }, _) => {
                 // fsid and fileid follow the type, mode, links, owners, sizes and device.
                 let attributes = reply.fixed_opaque(84)?;
-                return Some(QueryResult::Found(
-                    attributes.get(44..60)?,
-                    attributes.get(76..)?,
-                ));
+                let (name, changed) = (attributes.get(44..60)?, attributes.get(76..)?);
+                return Some(QueryResult::Found(name, changed));
             }
             _ => {}
         }
@@ -253,10 +242,8 @@ impl TrunkingQuery {
             // The minor ID, the major ID and the scope follow SP4_NONE.
             let owner = (reply.word()? == 0).then_some(reply.0)?;
             let _ = (reply.skip(8)?, reply.opaque()?, reply.opaque()?);
-            return Some(QueryResult::Found(
-                owner.get(..owner.len() - reply.0.len())?,
-                &[],
-            ));
+            let owner = owner.get(..owner.len() - reply.0.len())?;
+            return Some(QueryResult::Found(owner, &[]));
         }
         let (_operation_and_status, words) = (reply.fixed_opaque(8)?, reply.word()?);
         let bitmap = reply.fixed_opaque((words as usize).checked_mul(4)?)?;

@@ -17,8 +17,8 @@ use super::{
         Pair,
         MAX_PATHS, //
     },
-    resend::Origin,
     Millis,
+    Origin,
     Recovery, //
 };
 use core::{
@@ -69,7 +69,7 @@ impl<P: PathRef> Recovery<P> {
     }
 
     pub(super) fn is_current(&self, path: &P) -> bool {
-        self.connection.as_ref().is_some_and(|c| c.path.is(path))
+        self.has_connection(|c| c.path.is(path))
     }
 
     pub(super) fn is_assigned(&self, path: &P) -> bool {
@@ -93,10 +93,11 @@ impl<P: PathRef> Recovery<P> {
     /// Whether a change that was sent to `origin` may return over `path`, though that does not pass
     /// for an export which the mount has shown since.
     pub(super) fn may_return(&self, origin: Origin, path: &P, cx: &Context<'_, P>) -> bool {
-        let has_earlier = |n| n < cx.mount.exports && (1..=cx.trunking(path).exports).contains(&n);
+        let found = cx.trunking(path);
+        let has_earlier = |n| n < cx.mount.exports && (1..=found.exports).contains(&n);
         origin.pair == path.pair()
             && origin.exports.is_some_and(has_earlier)
-            && !self.keeps_to_mounted(cx)
+            && !(found.identity == Identity::Same || self.keeps_to_mounted(cx))
     }
 
     /// Whether a call has to go over `path`, whatever else speaks against that. It is such a change,
@@ -150,10 +151,8 @@ impl<P: PathRef> Recovery<P> {
     }
 
     fn is_resend_path(&self, path: &P, cx: &Context<'_, P>) -> bool {
-        let resend_path = self
-            .resend_path(cx.now)
-            .and_then(|origin| self.path_of(origin.pair, cx));
-        resend_path.is_some_and(|resend_path| resend_path.is(path))
+        let is_it = |origin: Origin| self.path_of(origin.pair, cx).is_some_and(|p| p.is(path));
+        self.resend_path(cx.now).is_some_and(is_it)
     }
 
     /// Without a session, a change in flight ties the mount to its path. With krb5i or krb5p, a

@@ -26,8 +26,7 @@ use crate::nfs::{
 /// The pause between tests that reach a server doubles up to this.
 const LONGEST_TEST_PAUSE: Millis = 60_000;
 
-/// The most exports that are compared. NFSv3 mounts of one server share
-/// transports.
+/// The most exports that are compared. NFSv3 mounts of one server share transports.
 pub(crate) const MAX_EXPORTS: usize = 60;
 
 #[derive(Clone, Copy, Default)]
@@ -90,7 +89,7 @@ pub(crate) type PathTrunking<P> = (P, Trunking<<P as PathRef>::Cause>);
 
 /// What one decision goes by. No other transport decides anything meanwhile.
 pub(crate) struct Context<'a, P: PathRef> {
-    pub(crate) entry: &'a EntrySettings<'a, P>,
+    pub(crate) entry: &'a EntrySettings<P::List>,
     pub(crate) mount: &'a mut Mount,
     /// The mount's, with a place for each path that an entry can have.
     pub(crate) trunkings: &'a mut [Option<PathTrunking<P>>],
@@ -191,7 +190,6 @@ impl<P: PathRef> Context<'_, P> {
             _ => self.put_off(path, None),
         }
         self.judge(path, |t| {
-            t.exports = found.exports;
             (t.identity, t.fingerprint) = match found.comparison {
                 Comparison::Same => (Identity::Same, found.fingerprint),
                 Comparison::Different => (Identity::Other, t.fingerprint),

@@ -6,6 +6,7 @@ use super::{
     path_list::Pair,
     Millis, //
 };
+use core::ops::Deref;
 
 /// The time from one test of a path that cannot be used to the next.
 pub(super) const TEST_PAUSE: Millis = 2_000;
@@ -20,6 +21,8 @@ const PROBATION: Millis = 60_000;
 pub(crate) trait PathRef: Clone {
     /// Why something failed, in the driver's words.
     type Cause: Copy + Default;
+    /// How an entry keeps its paths.
+    type List: Deref<Target = [Self]>;
 
     /// Both addresses are unspecified for the path that the routing table chooses.
     fn pair(&self) -> Pair;

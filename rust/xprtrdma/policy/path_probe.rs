@@ -118,16 +118,16 @@ impl<P: PathRef> Recovery<P> {
         if cx.entry.paths.is_empty() || !self.can_be_judged(path, cx) {
             return false;
         }
-        let (trunking, now, connection) = (cx.trunking(path), cx.now, self.connection.as_ref());
-        let is_in_use = connection.is_some_and(|c| c.watch.is_in_use);
-        let is_busy = connection.is_some_and(|c| c.watch.is_busy());
-        let is_new = connection.is_some() && self.is_new(path, cx);
+        let (trunking, now, probe) = (cx.trunking(path), cx.now, cx.entry.probe_period());
+        let is_in_use = self.has_connection(|c| c.watch.is_in_use);
+        let is_busy = self.has_connection(|c| c.watch.is_busy());
+        let is_new = self.connection.is_some() && self.is_new(path, cx);
         let is_doubtful = self.lacks_identity(path, cx) || trunking.is_poor;
         path.with(|state| {
             let is_suspected = state.suspicion.is_some() && self.is_current(path);
             let is_unfit = !state.is_up() || is_doubtful || is_suspected;
             let last_used = state.heard.max(state.last_test);
-            let is_idle = cx.entry.probe.is_some_and(|probe| now >= last_used + probe);
+            let is_idle = probe.is_some_and(|probe| now >= last_used + probe);
             let is_standby_due = is_busy && now >= last_used + STANDBY_PAUSE;
             match () {
                 () if state.is_being_tested => false,
@@ -172,6 +172,8 @@ impl<P: PathRef> Recovery<P> {
         if (session, test.exports) == (cx.session(), cx.mount.exports) {
             cx.compared(path, found);
         }
+        // Exports are only ever added, so this holds even if one has been shown meanwhile.
+        cx.judge(path, |trunking| trunking.exports = found.exports);
         if found.comparison == Comparison::StaleHandle {
             (cx.mount.is_query_stale, self.wants_query) = (true, true);
         }
@@ -194,10 +196,7 @@ impl<P: PathRef> Recovery<P> {
             (state.is_down() && state.since > started, state.suspicion)
         });
         // A server that does not answer calls may be too busy to answer requests.
-        let is_server_slow = self
-            .connection
-            .as_ref()
-            .is_some_and(|c| c.watch.silent_for != 0);
+        let is_server_slow = self.has_connection(|c| c.watch.silent_for != 0);
         match outcome {
             _ if has_failed_since => {}
             Outcome::Passed(found) => {

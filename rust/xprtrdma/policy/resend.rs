@@ -10,12 +10,9 @@ use super::{
     choice::Grade,
     mount::Context,
     path::PathRef,
-    path_list::{
-        Pair,
-        Resend, //
-    },
-    ConnectionRecord,
+    path_list::Resend,
     Millis,
+    Origin,
     Recovery, //
 };
 use crate::nfs::{
@@ -25,8 +22,6 @@ use crate::nfs::{
 
 /// The payload of the largest RDMA packet.
 pub(crate) const FULL_PACKET: usize = 4096;
-/// The payload of the largest one that fits an Ethernet frame of the usual size.
-const SMALL_PACKET: usize = 1024;
 
 /// How long a network may hold a packet, with a margin.
 const LONGEST_DELAY: Millis = 65_000;
@@ -45,33 +40,12 @@ pub(crate) struct CallKind {
     pub(crate) reply_len: usize,
 }
 
-/// The connection on which a call was last sent.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Origin {
-    pub(crate) pair: Pair,
-    is_routed: bool,
-    /// How many exports it had been checked for.
-    pub(super) exports: Option<u8>,
-    pub(crate) ended: Millis,
-}
-
-impl Origin {
-    pub(super) fn new<P: PathRef>(connection: &ConnectionRecord<P>, ended: Millis) -> Self {
-        Self {
-            pair: connection.established.pair,
-            is_routed: connection.path.is_routed(),
-            exports: connection.exports,
-            ended,
-        }
-    }
-}
-
 /// What is remembered of the call in one slot.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct CallRecord {
     pub(crate) kind: CallKind,
     /// Where it must be sent again.
-    origin: Option<Origin>,
+    pub(super) origin: Option<Origin>,
     held_until: Millis,
 }
 
@@ -130,45 +104,15 @@ impl Calls {
     }
 }
 
-/// The calls that a connection has left unanswered.
-#[derive(Default)]
-pub(super) struct Lost {
-    pub(super) has_change: bool,
-    large_calls: bool,
-    large_replies: bool,
-    full_calls: u32,
-}
-
-impl Lost {
-    pub(super) fn add(&mut self, call: &mut CallRecord, origin: Origin) {
-        call.origin = (call.kind.effect == Effect::Change).then_some(origin);
-        self.has_change |= call.origin.is_some();
-        self.large_calls |= call.kind.len > SMALL_PACKET;
-        self.large_replies |= call.kind.reply_len > SMALL_PACKET;
-        self.full_calls += u32::from(call.fills_packet());
-    }
-
-    pub(super) fn has_large_call(&self) -> bool {
-        self.large_calls || self.large_replies
-    }
-
-    /// Whether something large was lost in a direction in which no full packet got through.
-    pub(super) fn lacks_proof(&self, full_calls_sent: u64, had_full_reply: bool) -> bool {
-        (self.large_calls && full_calls_sent <= self.full_calls.into())
-            || (self.large_replies && !had_full_reply)
-    }
-}
-
 impl<P: PathRef> Recovery<P> {
     /// Whether `call` must be read for its [`Subject`]. If not, [`Subject::Nothing`] will do.
     #[inline]
     pub(crate) fn needs_subject(&self, call: &CallRecord) -> bool {
-        let is_checked = |c: &ConnectionRecord<P>| c.established.session.is_some();
         self.is_multipath
             || call.kind.effect == Effect::NewExport
             || self.wants_query
             || self.is_making_session
-            || self.connection.as_ref().is_some_and(is_checked)
+            || self.has_connection(|c| c.established.session.is_some())
     }
 
     /// Whether to set `sa_cachethis` in this copy of `call`. A failover would otherwise run it
@@ -245,8 +189,7 @@ impl<P: PathRef> Recovery<P> {
         let (Effect::NewExport, Subject::File { .. }) = (call.kind.effect, subject) else {
             return false;
         };
-        let is_elsewhere = |c: &ConnectionRecord<P>| c.exports.is_some();
-        if !(self.connection.as_ref().is_some_and(is_elsewhere) && cx.is_new_export(subject)) {
+        if !(self.has_connection(|c| c.exports.is_some()) && cx.is_new_export(subject)) {
             return false;
         }
         let mut mounted = self.paths(cx).filter(|path| self.is_to_mounted(path));
@@ -293,10 +236,7 @@ impl<P: PathRef> Recovery<P> {
 
     /// Whether the connection is barred, and is kept for changes that may return over its path.
     pub(super) fn is_for_changes_only(&self, cx: &Context<'_, P>) -> bool {
-        let is_kept = |c: &ConnectionRecord<P>| c.exports.is_some() && self.is_owed(&c.path, cx);
-        self.connection
-            .as_ref()
-            .is_some_and(|c| c.is_barred && is_kept(c))
+        self.has_connection(|c| c.is_barred && c.exports.is_some() && self.is_owed(&c.path, cx))
     }
 
     /// Whether `call` has to wait for another path than the connection's.
@@ -305,10 +245,9 @@ impl<P: PathRef> Recovery<P> {
             return false;
         };
         if self.is_for_changes_only(cx) {
-            let pair = connection.established.pair;
-            return call
-                .origin
-                .is_none_or(|o| o.pair != pair || o.exports > connection.exports);
+            let (pair, exports) = (connection.established.pair, connection.exports);
+            let belongs = |origin: Origin| origin.pair == pair && origin.exports <= exports;
+            return !call.origin.is_some_and(belongs);
         }
         let Some(origin) = call.origin else {
             return false;

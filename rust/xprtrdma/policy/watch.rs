@@ -132,10 +132,10 @@ impl<P: PathRef> Recovery<P> {
         probe_after: u32,
         cx: &mut Context<'_, P>,
     ) -> Actions {
-        let (entry, now) = (cx.entry, cx.now);
+        let (entry, now, has_probe) = (cx.entry, cx.now, cx.entry.probe_period().is_some());
         let Some(connection) = &mut self.connection else {
             return Actions {
-                is_test_due: entry.probe.is_some() && self.is_test_due(cx),
+                is_test_due: has_probe && self.is_test_due(cx),
                 keep_watching: !entry.paths.is_empty(),
                 ..Actions::default()
             };
@@ -178,7 +178,7 @@ impl<P: PathRef> Recovery<P> {
         }
         Actions {
             inquiry,
-            is_test_due: (is_active || entry.probe.is_some()) && self.is_test_due(cx),
+            is_test_due: (is_active || has_probe) && self.is_test_due(cx),
             is_in_use,
             keep_watching: is_in_use || !entry.paths.is_empty(),
         }
@@ -261,9 +261,7 @@ impl<P: PathRef> Recovery<P> {
 
     #[inline]
     pub(crate) fn is_quiescing(&self) -> bool {
-        self.connection
-            .as_ref()
-            .is_some_and(|c| c.quiesce.is_some())
+        self.has_connection(|c| c.quiesce.is_some())
     }
 
     /// The quiescing that is complete, after which the connection must now be closed.

@@ -14,7 +14,10 @@ use crate::{
     cause::Cause,
     multipath::{
         path::Path,
-        table::Table, //
+        table::{
+            Paths,
+            Table, //
+        }, //
     },
     nfs::{
         session,
@@ -42,8 +45,7 @@ use crate::{
         resend::{
             CallKind,
             CallRecord,
-            Calls,
-            Origin, //
+            Calls, //
         },
         watch::{
             Actions,
@@ -52,6 +54,7 @@ use crate::{
         },
         EntrySettings,
         Millis,
+        Origin,
         Recovery,
         RepliesSeen, //
     },
@@ -275,34 +278,24 @@ impl Supervisor {
         self.transports_wanted.load(Relaxed)
     }
 
-    /// Calls `f` with the state and all that it goes by. `f` must not sleep.
-    fn with_context<R>(
+    /// Calls `f` with the state and all that it goes by, and then does what the state has come to ask
+    /// for. `f` must not sleep.
+    fn update<R>(
         &self,
         xprt: &Xprt<impl Supervised>,
         f: impl FnOnce(&mut Guarded, &mut Context<'_>) -> R,
     ) -> R {
         self.with_entry(xprt, |entry| {
-            let mut guarded = self.guarded.lock();
+            let guarded = &mut *self.guarded.lock();
             let shared = guarded.mount.clone();
             let state = &mut *shared.lock();
-            let mut cx = Context {
+            let cx = &mut Context {
                 entry,
                 mount: &mut state.mount,
                 trunkings: &mut state.trunkings,
                 exports: &mut state.exports,
                 now: now(),
             };
-            f(&mut guarded, &mut cx)
-        })
-    }
-
-    /// The same for an event, after which this does what the state has come to ask for.
-    fn update<R>(
-        &self,
-        xprt: &Xprt<impl Supervised>,
-        f: impl FnOnce(&mut Guarded, &mut Context<'_>) -> R,
-    ) -> R {
-        self.with_context(xprt, |guarded, cx| {
             let policy = &guarded.policy;
             let (was_quiescing, from) = (policy.is_quiescing(), policy.assigned.clone());
             let result = f(guarded, cx);
@@ -327,7 +320,7 @@ impl Supervisor {
         })
     }
 
-    /// Tells the policy of an event, and does what it then asks for. `f` must not sleep.
+    /// Lets `f` tell or ask the policy something, and does what that then wants. `f` must not sleep.
     pub(crate) fn decide<R>(
         &self,
         xprt: &Xprt<impl Supervised>,
@@ -351,7 +344,7 @@ impl Supervisor {
     pub(crate) fn with_entry<R>(
         &self,
         xprt: &Xprt<impl Supervised>,
-        f: impl FnOnce(&EntrySettings<'_, Arc<Path>>) -> R,
+        f: impl FnOnce(&EntrySettings<Paths>) -> R,
     ) -> R {
         // An NFSv3 data server's addresses come from the layout, and may each be another server.
         let server = (!xprt.has_connect_timeout()).then(|| self.server().ip().to_canonical());
@@ -365,11 +358,6 @@ impl Supervisor {
         Some((held().count(), held().min_by_key(|origin| origin.ended)?))
     }
 
-    /// As [`Recovery::keeps_to_mounted`].
-    pub(crate) fn keeps_to_mounted(&self, xprt: &Xprt<impl Supervised>) -> bool {
-        self.with_context(xprt, |g, cx| g.policy.keeps_to_mounted(cx))
-    }
-
     /// Calls `f` with each listed path that the mount has an objection to, unless another transport
     /// speaks for the mount. `f` must not sleep.
     pub(crate) fn each_unusable<E>(
@@ -377,7 +365,7 @@ impl Supervisor {
         xprt: &Xprt<impl Supervised>,
         mut f: impl FnMut(&Path, PathFault<Cause>) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.with_context(xprt, |guarded, cx| {
+        self.update(xprt, |guarded, cx| {
             let mut paths = cx.entry.paths.iter().filter(|_| !guarded.has_joined);
             paths.try_for_each(|path| cx.objection(path).map_or(Ok(()), |fault| f(path, fault)))
         })

@@ -36,6 +36,7 @@ impl SimulatedPath {
 
 impl PathRef for SimulatedPath {
     type Cause = ();
+    type List = Vec<Self>;
 
     fn pair(&self) -> Pair {
         self.pair
@@ -137,7 +138,7 @@ impl Client {
     /// What `status` would show as the mount's objection to each path.
     pub fn objections(&self) -> Vec<Option<PathFault<()>>> {
         let cx = Context {
-            entry: &EntrySettings::NONE,
+            entry: &EntrySettings::default(),
             mount: &mut self.mount.clone(),
             trunkings: &mut self.trunkings.clone(),
             exports: &mut [],
@@ -152,11 +153,11 @@ impl Client {
             return transport.step(&mut self.queues[0], self.timeo, network, now);
         }
         let entry = EntrySettings {
-            paths: &self.paths,
+            paths: self.paths.clone(),
             tos: self.tos,
             resend: self.resend,
             transports: self.asks_for_transports.then_some(self.queues.len() as u8),
-            probe: self.probe,
+            probe: self.probe.map(|period| (period / 1000) as u16),
             revision: self.revision,
         };
         let mut around = Surroundings {
