@@ -134,6 +134,68 @@ second_export() {
 	on_server "test -d /srv$second/new"
 }
 
+# A frozen change keeps the transport at the second address, which is then compared again.
+export_beside_slow_change() {
+	local second=/second change job
+	need_rust multipath
+	add_export "$second" fsid=77
+	use_freezable_export
+	new_entry "$SERVER" "$PATH1" "$PATH2"
+	nfs_mount 3
+	await_tested "$PATH2"
+	echo "$SERVER" >"$ENTRY/drain"
+	await_connections 1 "$PATH2" with_call
+	freeze_export
+	mkdir "$DIR/slow" &
+	change=$!
+	await_stalled_threads 1
+
+	mkdir "$SCRATCH/second"
+	mount.nfs -o vers=3,rdma "$SERVER:$second" "$SCRATCH/second" &
+	job=$!
+	defer umount -l "$SCRATCH/second"
+	expect_within 20 "the second mount" has_ended "$job"
+	wait "$job"
+	expect_running "the frozen change" "$change"
+	thaw_export
+	wait "$change"
+	expect_path "$PATH2" errors -eq 0
+}
+
+# A write is waiting for the other node when an export is mounted that differs there.
+change_from_before_second_export() {
+	local other="$CLIENT2 $OTHER" second=/second file job
+	need_rust multipath
+	add_export "$second" fsid=77
+	start_other_nfsd "/srv$second"
+	allow_cut 1
+	new_entry "$SERVER" "$PATH1" "$other"
+	nfs_mount 3 rdma,actimeo=3600
+	await_tested "$other"
+	echo "$SERVER" >"$ENTRY/drain"
+	await_connections 1 "$other" with_call
+	exec {file}>"$DIR/file"
+	cut_link 1
+	dd if=/dev/zero bs=512 count=1 oflag=direct status=none >&"$file" {file}>&- &
+	job=$!
+	exec {file}>&-
+	await_status 30 1 "transport * held=1 *"
+	echo >"$ENTRY/drain"
+
+	mkdir "$SCRATCH/second"
+	mount.nfs -o vers=3,rdma "$SERVER:$second" "$SCRATCH/second"
+	defer umount -l "$SCRATCH/second"
+	# This releases the write if the case fails.
+	defer remove_entry "$ENTRY"
+	restore_link 1
+	expect_within 30 "the write to end" has_ended "$job"
+	wait "$job"
+	mkdir "$SCRATCH"/second/{1..4}
+	expect "bytes on the server" "$(on_server "stat -c %s $REMOTE/file")" -eq 512
+	expect "files in the other node's export" "$(on_server "ls /proc/\$(</tmp/other.pid)/root/srv$second")" = ""
+	await_connections 1 "$PATH1" with_call
+}
+
 # The spare address has passed as the mounted server's, and then moves to a clone with an older root.
 spare_address_moves() {
 	local floating=198.51.100.16 job
@@ -208,6 +270,8 @@ new_client_id() {
 add_case "an address that was off at the mount does not stand in during an outage" never_compared
 add_case "the mounted address moves to another node" address_moves
 add_case "an address that has only the first of two exports does not stand in" second_export
+add_case "a slow change does not hold up a second export" export_beside_slow_change
+add_case "a change returns to an address that has only the first export" change_from_before_second_export
 add_case "a new submount waits alone for the mounted address" submount_in_outage
 add_case "a new submount waits alone for a drained and unplugged address" submount_in_outage drained
 VERSIONS="3 4.0" for_versions "a spare address moves to a clone" spare_address_moves
