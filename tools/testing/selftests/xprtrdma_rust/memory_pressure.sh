@@ -12,7 +12,7 @@ source "$LIB/hang_ups.sh"
 
 ROOM_MIB=32
 # Well above the room, as MemAvailable leaves out reserves that reclaim can use.
-DATA_MIB=64
+DATA_MIB=80
 HUGE_PAGES=/proc/sys/vm/nr_hugepages
 declare -A VMSTAT_AT_START
 
