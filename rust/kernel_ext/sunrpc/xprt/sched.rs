@@ -92,11 +92,18 @@ impl Workqueues {
         });
         KBox::pin_init(queues, GFP_KERNEL)
     }
+
+    fn flush(&self) {
+        self.local.flush();
+        self.unbound.flush();
+    }
 }
 
 #[pinned_drop]
 impl PinnedDrop for Workqueues {
     fn drop(self: Pin<&mut Self>) {
+        // `nfs.ko` may be going at the same time, and would no longer wait.
+        self.flush();
         // SAFETY: It is registered. The call waits for a running notifier.
         unsafe { bindings::unregister_module_notifier(self.notifier.get()) };
     }
@@ -117,9 +124,7 @@ unsafe extern "C" fn module_changed(
     unsafe {
         if bindings::is_nfs_going(state, module.cast()) {
             let queues = block.byte_sub(offset_of!(Workqueues, notifier));
-            let queues = queues.cast::<Workqueues>();
-            (*queues).local.flush();
-            (*queues).unbound.flush();
+            (*queues.cast::<Workqueues>()).flush();
         }
     }
     0
