@@ -180,7 +180,7 @@ bool rust_ext_delayed_work_pending(struct delayed_work *work)
 	return delayed_work_pending(work);
 }
 
-/* Its work runs in the same pool as that of ib_comp_wq. */
+/* The work of a local one runs in the same pool as that of ib_comp_wq. */
 struct workqueue_struct *
 rust_ext_alloc_reclaim_workqueue(const char *name, const char *suffix, bool local)
 {

@@ -44,23 +44,24 @@ memory_of_a_stranger() {
 	expect "KiB for them" "$used" -lt 8192
 }
 
+# has_unsent MIB: sets REPLY to the MiB that the connection holds.
+has_unsent() {
+	[[ $(on_server "cat $SVC_STATUS") =~ memory=([0-9]+) ]] || return
+	REPLY=$((BASH_REMATCH[1] >> 20))
+	((REPLY >= $1))
+}
+
 # holds_replies BLOCKS: each of nfsd's 8 threads may have taken a call before the limit was reached.
 holds_replies() {
-	local pattern="memory=([0-9]+)"
 	set_server_tunable max_blocks_in_flight "$1"
 	connect receives=false
 	ask send read data 0 1048576 write=16x65536 count=64 shared=true
 	expect_within 60 "$1 MiB of replies" has_unsent "$1"
 	pause 2
-	[[ $(on_server "cat $SVC_STATUS") =~ $pattern ]]
-	expect "MiB of replies" $((BASH_REMATCH[1] >> 20)) -le $(($1 + 9))
+	has_unsent "$1"
+	expect "MiB of replies" "$REPLY" -le $(($1 + 9))
 	ask close
 	server_has_no_connections 60
-}
-
-# has_unsent MIB
-has_unsent() {
-	[[ $(on_server "cat $SVC_STATUS") =~ memory=([0-9]+) ]] && ((BASH_REMATCH[1] >> 20 >= $1))
 }
 
 unsent_replies() {

@@ -38,6 +38,23 @@ impl World {
         nfs.add_worker(operation, transport, self.now);
     }
 
+    /// Starts `operation` on the second node, where it takes `time`.
+    fn start_slow_call(&mut self, away: usize, operation: Operation, time: Millis) {
+        self.servers[SECOND_NODE].service_time = time;
+        self.call_on(away, operation);
+        self.run(3_000);
+    }
+
+    /// Has a write run on the second node, and its path die before the reply.
+    fn hold_a_change(&mut self, away: usize) {
+        self.servers[SECOND_NODE].service_time = 200;
+        self.call_on(away, SMALL_WRITE);
+        self.run(100);
+        self.network.routes[1].flows = DEAD;
+        self.call_on(away, Operation::Read);
+        self.expect(10_000, |w| w.transports_on(0) == 2);
+    }
+
     fn calls(&self) -> usize {
         self.servers.iter().map(|server| server.calls).sum()
     }
@@ -54,9 +71,7 @@ fn a_slow_call_does_not_hold_up_a_new_submount() {
         ];
         let (slow, lacks_submount) = cases[seed as usize % 3];
         let (mut world, away) = on_two_nodes(seed, lacks_submount);
-        world.servers[SECOND_NODE].service_time = 50_000;
-        world.call_on(away, slow);
-        world.run(3_000);
+        world.start_slow_call(away, slow, 50_000);
 
         let calls = world.calls();
         world.call_on(away, SUBMOUNT);
@@ -70,9 +85,7 @@ fn a_slow_call_does_not_hold_up_a_new_submount() {
 fn a_slow_change_keeps_its_connection_to_a_node_that_lacks_the_submount() {
     with_seeds(6, |seed| {
         let (mut world, away) = on_two_nodes(seed, true);
-        world.servers[SECOND_NODE].service_time = 30_000;
-        world.call_on(away, SMALL_WRITE);
-        world.run(3_000);
+        world.start_slow_call(away, SMALL_WRITE, 30_000);
         let connects = world.connects();
         world.call_on(away, SUBMOUNT);
         world.run(25_000);
@@ -82,16 +95,10 @@ fn a_slow_change_keeps_its_connection_to_a_node_that_lacks_the_submount() {
     });
 }
 
-/// Has a write run on the second node, and its path die before the reply. The node lacks the
-/// submount that is entered next.
+/// The second node lacks the submount that is entered while the change waits.
 fn hold_a_change_past_a_submount(seed: u64) -> (World, usize) {
     let (mut world, away) = on_two_nodes(seed, true);
-    world.servers[SECOND_NODE].service_time = 200;
-    world.call_on(away, SMALL_WRITE);
-    world.run(100);
-    world.network.routes[1].flows = DEAD;
-    world.call_on(away, Operation::Read);
-    world.expect(10_000, |w| w.transports_on(0) == 2);
+    world.hold_a_change(away);
     world.call_on(seed as usize % 2, SUBMOUNT);
     world.run(5_000);
     assert_eq!(world.clients[0].held_calls(world.now), 1);
@@ -123,12 +130,7 @@ fn a_waiting_change_stays_away_from_a_node_that_has_lost_its_export() {
         let (mut world, away) = on_two_nodes(seed, false);
         world.call_on(away, SUBMOUNT);
         let away = world.spread();
-        world.servers[SECOND_NODE].service_time = 200;
-        world.call_on(away, SMALL_WRITE);
-        world.run(100);
-        world.network.routes[1].flows = DEAD;
-        world.call_on(away, Operation::Read);
-        world.expect(10_000, |w| w.transports_on(0) == 2);
+        world.hold_a_change(away);
 
         world.servers[SECOND_NODE].lacks_submount = true;
         world.fix_everything();
